@@ -129,6 +129,8 @@ def _broken_entries(system: System, entries: Sequence[icd.Entry]) -> Iterator[st
         ]
         if not entry.origin.endswith(".icd"):
             remedy = f"Correct it, or run: unset {entry.origin}"
+        elif str(Path(entry.origin).parent) == icd.bundled_folder(system.environment):
+            remedy = "Run: pip install --force-reinstall --no-deps pocl-binary-distribution"
         elif installed and entry.library not in (installed[0], Path(installed[0]).name):
             remedy = f"Run: {_write(installed[0], entry.origin)}"
         else:

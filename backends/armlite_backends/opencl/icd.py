@@ -3,6 +3,7 @@
 These are the rules of ocl-icd, the loader of Linux distributions and of pyopencl's wheels.
 """
 
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,14 +27,32 @@ def under(root: Path, path: str | Path) -> Path:
 
 def entries(root: Path, environment: Mapping[str, str]) -> list[Entry]:
     """The drivers that the loader tries."""
+    return [_located(root, entry, environment) for entry in _named(root, environment)]
+
+
+def bundled_folder(environment: Mapping[str, str]) -> str | None:
+    """Where pyopencl's wheel keeps its own loader, and where PoCL from PyPI installs itself."""
+    home = environment.get("PYOPENCL_HOME")  # pyopencl sets it when it is imported.
+    return f"{home}/.libs" if home else None
+
+
+def _located(root: Path, entry: Entry, environment: Mapping[str, str]) -> Entry:
+    """That loader looks for a bare name in its own folder first, which other callers do not."""
+    folder = bundled_folder(environment)
+    path = f"{folder}/{entry.library}"
+    bundled = folder and "/" not in entry.library and os.path.isfile(under(root, path))
+    return Entry(path, entry.origin) if bundled else entry
+
+
+def _named(root: Path, environment: Mapping[str, str]) -> list[Entry]:
     names = environment.get("OCL_ICD_FILENAMES", "").split(":")
     found = [Entry(name, "OCL_ICD_FILENAMES") for name in names if name]
     vendors = environment.get("OPENCL_VENDOR_PATH") or VENDORS
     chosen = environment.get("OCL_ICD_VENDORS")
     if not chosen or under(root, chosen).is_dir():
         found += in_folder(root, chosen or vendors)
-        if home := environment.get("PYOPENCL_HOME"):  # pyopencl sets it, for its own loader.
-            found += in_folder(root, f"{home}/.libs")
+        if folder := bundled_folder(environment):
+            found += in_folder(root, folder)
     elif chosen.endswith(".icd"):
         files = [chosen] if "/" in chosen else [f"{vendors}/{chosen}", chosen]
         read = [entry for file in files for entry in _read(root, file)]

@@ -66,7 +66,7 @@ def board(tmp_path):
         ),
         ({f"{VENDORS}/old.icd": "libold.so"}, {}, f"sudo rm {VENDORS}/old.icd"),
         ({f"{VENDORS}/empty.icd": ""}, {}, f"sudo rm {VENDORS}/empty.icd"),
-        ({"/py/.libs/pocl.icd": "libpocl.so"}, {"PYOPENCL_HOME": "/py"}, "/py/.libs/pocl.icd"),
+        ({"/py/.libs/pocl.icd": "libpocl.so"}, {"PYOPENCL_HOME": "/py"}, "binary-distribution"),
         ({}, {"OCL_ICD_FILENAMES": "libgone.so"}, "unset OCL_ICD_FILENAMES"),
         ({}, {"OCL_ICD_VENDORS": "gone.icd"}, "unset OCL_ICD_VENDORS"),
         ({**MALI, **MALI_ICD, "/x/y": ""}, {"OCL_ICD_VENDORS": "/x"}, "unset OCL_ICD_VENDORS"),
@@ -108,6 +108,10 @@ def test_fault_is_named_with_its_remedy(board, files, keywords, ending):
         (MALI, {"OCL_ICD_VENDORS": f"{LIB}/libmali.so"}),
         ({f"{LIB}/libOpenCL.so.1": ""}, {}),
         (RUSTICL, {"gpu": "panfrost", "RUSTICL_ENABLE": "llvmpipe,panfrost:0"}),
+        (
+            {"/py/.libs/pocl.icd": "libpocl.so", "/py/.libs/libpocl.so": ""},
+            {"PYOPENCL_HOME": "/py"},
+        ),
         ({}, {"gpu": "RKNPU", "locked": ["renderD128"]}),
     ],
 )
