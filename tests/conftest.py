@@ -5,7 +5,7 @@ import pytest
 from hypothesis import settings
 
 import armlite
-from armlite_backends.opencl.programs import Programs
+from armlite_backends.opencl.launch.programs import Programs
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 import apart
 import subjects
-from armlite_backends.opencl import devices, targets
+from armlite_backends.opencl import targets
+from armlite_backends.opencl.driver import devices
 from benchmarks import machine
 
 PRECISIONS = ("float32", "float16")

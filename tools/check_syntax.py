@@ -10,8 +10,8 @@ from dataclasses import replace
 import kernel_plans
 import run_clang
 from armlite import ArmliteError
-from armlite_backends.opencl import building
-from armlite_backends.opencl.plan import Launch
+from armlite_backends.opencl.launch import building
+from armlite_backends.opencl.launch.plan import Launch
 from kernel_plans import LARGEST_TILES, PRECISIONS, Schedule
 
 FLAGS = ("-fsyntax-only", "-Wall", "-Werror", "-ferror-limit=10")

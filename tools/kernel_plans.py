@@ -22,12 +22,14 @@ from armlite.backend import (
 from armlite.testing.case import Case
 from armlite.testing.graph_cases import GRAPH_CASES
 from armlite.testing.operator_cases import OPERATOR_CASES
-from armlite_backends.opencl import OpenCLBackend, blocks, building, compiler, targets
-from armlite_backends.opencl.chaining import Chain
+from armlite_backends.opencl import OpenCLBackend, compiler, targets
 from armlite_backends.opencl.compiler import Tune
+from armlite_backends.opencl.launch import building
+from armlite_backends.opencl.launch.plan import Launch
 from armlite_backends.opencl.lowering.group import Group
 from armlite_backends.opencl.lowering.setting import Setting
-from armlite_backends.opencl.plan import Launch
+from armlite_backends.opencl.passes import blocks
+from armlite_backends.opencl.targets.cpu.chaining import Chain
 from armlite_backends.opencl.tuning.tuner import Tuner
 
 

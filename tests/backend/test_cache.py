@@ -11,7 +11,10 @@ import pytest
 import armlite
 from armlite import ArmliteError, ops
 from armlite.backend.cache import Cache
-from armlite_backends.opencl import building, devices, targets, workers
+from armlite_backends.opencl import targets
+from armlite_backends.opencl.driver import devices
+from armlite_backends.opencl.launch import building
+from armlite_backends.opencl.targets.cpu import workers
 from support.backends import variant
 from support.networks import DENSE_OF_X, RELU, X, chain, dense, load_on
 
@@ -148,7 +151,7 @@ def test_other_drivers_compile_on_threads_and_store_before_closing(cache, monkey
     stored = []
     monkeypatch.setattr(Cache, "put", lambda self, key, data: stored.append(key))
     monkeypatch.setattr(targets, "is_pocl", lambda device: False)
-    monkeypatch.setattr("armlite_backends.opencl.programs._LEAST_KERNELS", 2)
+    monkeypatch.setattr("armlite_backends.opencl.launch.programs._LEAST_KERNELS", 2)
     with load_on("opencl", reductions(), max_threads=2) as model:
         assert model.run(X.reshape(2, 2, 2, 4))["y"].item() == 15
         model._candidates["opencl"].backend._programs._binaries._thread.join()

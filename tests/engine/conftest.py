@@ -1,7 +1,7 @@
 import pytest
 
 import armlite
-from armlite_backends.opencl.programs import Programs
+from armlite_backends.opencl.launch.programs import Programs
 
 
 @pytest.fixture

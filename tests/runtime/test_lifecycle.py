@@ -13,7 +13,11 @@ import pytest
 
 import armlite
 from armlite import ArmliteError, ops
-from armlite_backends.opencl import buffer_factory, building, devices, programs, targets, workers
+from armlite_backends.opencl import targets
+from armlite_backends.opencl.driver import devices
+from armlite_backends.opencl.launch import building, programs
+from armlite_backends.opencl.memory import buffer_factory
+from armlite_backends.opencl.targets.cpu import workers
 from support.backends import variant
 from support.networks import DENSE_OF_X, RELU, X, chain, dense, load_on
 from support.processes import python

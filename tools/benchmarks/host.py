@@ -12,7 +12,7 @@ import pyopencl as cl
 import armlite
 import subjects
 from armlite import ops
-from armlite_backends.opencl import devices
+from armlite_backends.opencl.driver import devices
 from benchmarks import probes
 from benchmarks.timing import Timer, show, take_turns, timed
 

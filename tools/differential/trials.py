@@ -19,7 +19,7 @@ import kernel_plans
 from armlite.backend import BackendContext
 from armlite.testing.allocators import PoisonedAllocator
 from armlite_backends.opencl import targets
-from armlite_backends.opencl.programs import Programs
+from armlite_backends.opencl.launch.programs import Programs
 from differential import against_onnx, oracle
 from differential.graph import Graph
 from kernel_plans import Schedule

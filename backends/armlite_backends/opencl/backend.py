@@ -25,19 +25,21 @@ from armlite.backend import (
     WorkloadContext,
     warn,
 )
-from armlite_backends.opencl import building, devices, plan, queues, targets, workload
-from armlite_backends.opencl.buffer_factory import BufferFactory, DeviceAllocator
+from armlite_backends.opencl import targets
 from armlite_backends.opencl.compiler import compile_view
-from armlite_backends.opencl.images import ImageFactory
+from armlite_backends.opencl.driver import devices, queues
+from armlite_backends.opencl.driver.stream import Stream
+from armlite_backends.opencl.launch import building, plan, workload
+from armlite_backends.opencl.launch.plan import Plan
+from armlite_backends.opencl.launch.programs import Programs
+from armlite_backends.opencl.launch.workload import Workload
 from armlite_backends.opencl.lowering import LOWERINGS
 from armlite_backends.opencl.lowering.operands import C_TYPES
 from armlite_backends.opencl.lowering.setting import Setting
-from armlite_backends.opencl.plan import Plan
-from armlite_backends.opencl.programs import Programs
-from armlite_backends.opencl.stream import Stream
+from armlite_backends.opencl.memory.buffer_factory import BufferFactory, DeviceAllocator
+from armlite_backends.opencl.memory.images import ImageFactory
 from armlite_backends.opencl.tuning import files, levels
 from armlite_backends.opencl.tuning.tuner import Tuner
-from armlite_backends.opencl.workload import Workload
 from armlite_kernels.bytecode import stored_in
 
 

@@ -14,17 +14,17 @@ from armlite.backend import (
     Tensor,
     TensorInfo,
 )
-from armlite_backends.opencl.chaining import Chain, find_chains
-from armlite_backends.opencl.fusion import fuse, head
-from armlite_backends.opencl.halves import choose_halves, find_wide
-from armlite_backends.opencl.images import ImageFactory
-from armlite_backends.opencl.joining import find_places, join
+from armlite_backends.opencl.launch.plan import Plan
 from armlite_backends.opencl.lowering import LOWERINGS
 from armlite_backends.opencl.lowering.chain import lower_chain
 from armlite_backends.opencl.lowering.group import Group
 from armlite_backends.opencl.lowering.setting import Setting
-from armlite_backends.opencl.plan import Plan
+from armlite_backends.opencl.memory.images import ImageFactory
+from armlite_backends.opencl.passes.concat_in_place import find_places, join
+from armlite_backends.opencl.passes.float16 import choose_halves, find_wide
+from armlite_backends.opencl.passes.fusion import fuse, head
 from armlite_backends.opencl.sizes import varies
+from armlite_backends.opencl.targets.cpu.chaining import Chain, find_chains
 
 # OpenCL promises eight images for a kernel to write.
 _MOST_WRITTEN_IMAGES = 8

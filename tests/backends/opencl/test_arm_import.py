@@ -10,7 +10,8 @@ import pytest
 
 import armlite
 from armlite import ArmliteError, MemorySource
-from armlite_backends.opencl import arm_import, devices
+from armlite_backends.opencl.driver import devices
+from armlite_backends.opencl.memory import arm_import
 from support.blocks import Custom, content, fill, memfd
 from support.networks import DENSE_OF_X, X, dense, load_on
 

@@ -8,8 +8,8 @@ import pytest
 
 import armlite
 from armlite import ArmliteError, MemorySource
-from armlite_backends.opencl import devices
-from armlite_backends.opencl.buffer_memory import BufferHandle
+from armlite_backends.opencl.driver import devices
+from armlite_backends.opencl.memory.buffer_memory import BufferHandle
 from support.blocks import Custom
 from support.networks import DENSE_OF_X, NEG, X, chain, dense, load_on
 

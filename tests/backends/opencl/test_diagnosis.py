@@ -8,7 +8,8 @@ import pytest
 
 import armlite
 from armlite.cli.main import main
-from armlite_backends.opencl import devices, diagnosis, targets
+from armlite_backends.opencl import targets
+from armlite_backends.opencl.driver import devices, diagnosis
 
 LIB = "/usr/lib/aarch64-linux-gnu"
 VENDORS = "/etc/OpenCL/vendors"

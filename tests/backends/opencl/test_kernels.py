@@ -12,9 +12,12 @@ import armlite_kernels
 from armlite import ArmliteError, ops
 from armlite.testing.comparison import assert_close
 from armlite.testing.graph_cases import GRAPH_CASES
-from armlite_backends.opencl import batch, building, devices, targets
+from armlite_backends.opencl import targets
+from armlite_backends.opencl.driver import devices
+from armlite_backends.opencl.driver.stream import Stream
+from armlite_backends.opencl.launch import building
 from armlite_backends.opencl.lowering.weights import _are_halves
-from armlite_backends.opencl.stream import Stream
+from armlite_backends.opencl.targets.cpu import batch
 from support.networks import ADD, DENSE_OF_X, NEG, RELU, X, chain, dense, load_on, placed
 
 pytestmark = pytest.mark.opencl

@@ -8,7 +8,7 @@ import pyopencl as cl
 import pytest
 
 import armlite
-from armlite_backends.opencl import devices, queues
+from armlite_backends.opencl.driver import devices, queues
 from support.networks import NEG, X, chain
 
 pytestmark = pytest.mark.opencl

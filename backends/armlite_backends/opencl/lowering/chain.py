@@ -7,13 +7,13 @@ from typing import Any
 import armlite_kernels
 from armlite import ops
 from armlite.backend import SubgraphView, Substitution, Tensor, TensorInfo
-from armlite_backends.opencl.fusion import head
+from armlite_backends.opencl.launch.plan import Launch, Plan
 from armlite_backends.opencl.lowering import LOWERINGS
 from armlite_backends.opencl.lowering.group import Group
 from armlite_backends.opencl.lowering.kernel import PLACEHOLDER, named
 from armlite_backends.opencl.lowering.operands import ceil_div
 from armlite_backends.opencl.lowering.setting import Setting
-from armlite_backends.opencl.plan import Launch, Plan
+from armlite_backends.opencl.passes.fusion import head
 
 _CACHE_LINE = 64
 

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, TypeVar
 
 from armlite import ops
 from armlite.backend import Layer, SubgraphView, Substitution, Tensor, TensorInfo
-from armlite_backends.opencl.fusion import head
+from armlite_backends.opencl.launch.plan import Plan
 from armlite_backends.opencl.lowering.epilogue import Epilogue
 from armlite_backends.opencl.lowering.kernel import Kernel
 from armlite_backends.opencl.lowering.setting import Setting
-from armlite_backends.opencl.plan import Plan
+from armlite_backends.opencl.passes.fusion import head
 from armlite_backends.opencl.sizes import usual, varies
 
 _T = TypeVar("_T")

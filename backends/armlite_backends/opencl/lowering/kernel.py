@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 import armlite_kernels
 from armlite.backend import Tensor
+from armlite_backends.opencl.launch.plan import Launch
 from armlite_backends.opencl.lowering.operands import (
     C_TYPES,
     Operand,
@@ -19,7 +20,6 @@ from armlite_backends.opencl.lowering.operands import (
     register_type,
 )
 from armlite_backends.opencl.lowering.setting import Setting
-from armlite_backends.opencl.plan import Launch
 from armlite_backends.opencl.sizes import divides, usual, varies
 
 PLACEHOLDER = "NAME_FROM_DIGEST"

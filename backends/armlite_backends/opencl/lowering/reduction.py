@@ -10,7 +10,7 @@ from armlite import ops
 from armlite.backend import Layer, TensorInfo
 from armlite_backends.opencl.lowering.group import Group
 from armlite_backends.opencl.lowering.operands import ceil_div, channels_of, dense_steps
-from armlite_backends.opencl.normalizing import Normalization, find_normalizations
+from armlite_backends.opencl.passes.normalizations import Normalization, find_normalizations
 from armlite_backends.opencl.sizes import usual
 
 _LEAST_STEPS_TO_SHARE = 32

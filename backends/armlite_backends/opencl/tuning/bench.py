@@ -16,15 +16,15 @@ from armlite.backend import (
     TensorInfo,
     WorkloadContext,
 )
-from armlite_backends.opencl.buffer_memory import BufferMemory
-from armlite_backends.opencl.images import ImageFactory, ImageHandle
-from armlite_backends.opencl.programs import Programs
-from armlite_backends.opencl.stream import Stream
+from armlite_backends.opencl.driver.stream import Stream
+from armlite_backends.opencl.launch.programs import Programs
+from armlite_backends.opencl.launch.workload import Workload
+from armlite_backends.opencl.memory.buffer_memory import BufferMemory
+from armlite_backends.opencl.memory.images import ImageFactory, ImageHandle
 from armlite_backends.opencl.tuning import values
 from armlite_backends.opencl.tuning.document import Answers
 from armlite_backends.opencl.tuning.subject import Subject
 from armlite_backends.opencl.tuning.values import Array
-from armlite_backends.opencl.workload import Workload
 
 FAILURES = (ArmliteError, cl.Error)
 """What a candidate raises when it cannot be built or launched."""

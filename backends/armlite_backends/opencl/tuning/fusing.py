@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from armlite.backend import SubgraphView, Substitution, warn
-from armlite_backends.opencl.blocks import Block, as_chain, band_counts
-from armlite_backends.opencl.chaining import Chain
 from armlite_backends.opencl.compiler import lower
-from armlite_backends.opencl.joining import in_turn
 from armlite_backends.opencl.lowering.setting import Setting
+from armlite_backends.opencl.passes.blocks import Block, as_chain, band_counts
+from armlite_backends.opencl.passes.concat_in_place import in_turn
+from armlite_backends.opencl.targets.cpu.chaining import Chain
 from armlite_backends.opencl.tuning import values
 from armlite_backends.opencl.tuning.bench import FAILURES, Bench
 from armlite_backends.opencl.tuning.document import Answers

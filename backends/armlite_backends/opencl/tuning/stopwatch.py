@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pyopencl as cl
 
-from armlite_backends.opencl.stream import Stream
+from armlite_backends.opencl.driver.stream import Stream
 from armlite_backends.opencl.tuning.bench import Trial
 
 MARGIN = 0.95

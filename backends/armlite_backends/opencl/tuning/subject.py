@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from armlite.backend import Layer, SubgraphView, Substitution
-from armlite_backends.opencl.chaining import Chain
 from armlite_backends.opencl.compiler import lower, lower_group
-from armlite_backends.opencl.fusion import head
 from armlite_backends.opencl.lowering.chain import line_window, span
 from armlite_backends.opencl.lowering.setting import Setting
+from armlite_backends.opencl.passes.fusion import head
+from armlite_backends.opencl.targets.cpu.chaining import Chain
 from armlite_backends.opencl.tuning.document import Answers, as_answer
 
 

@@ -11,12 +11,12 @@ from pathlib import Path
 from armlite import ArmliteError, ops
 from armlite.backend import BackendCache, OptimizeContext, Tensor, warn
 from armlite_backends.opencl import targets
-from armlite_backends.opencl.blocks import Block, as_chain, find_blocks, with_chain
-from armlite_backends.opencl.chaining import Chain
+from armlite_backends.opencl.driver.stream import Stream
 from armlite_backends.opencl.lowering.setting import Setting
+from armlite_backends.opencl.passes.blocks import Block, as_chain, find_blocks, with_chain
 from armlite_backends.opencl.progress import Begin, progress
 from armlite_backends.opencl.sizes import usual
-from armlite_backends.opencl.stream import Stream
+from armlite_backends.opencl.targets.cpu.chaining import Chain
 from armlite_backends.opencl.tuning import document, files
 from armlite_backends.opencl.tuning.bench import FAILURES
 from armlite_backends.opencl.tuning.description import describe, describe_storage

@@ -13,7 +13,8 @@ from armlite.backend import ProfileEvent
 from armlite.cli.main import main
 from armlite.testing.case import Builder, Case, Values, constant
 from armlite.testing.comparison import assert_close
-from armlite_backends.opencl import OpenCLBackend, devices
+from armlite_backends.opencl import OpenCLBackend
+from armlite_backends.opencl.driver import devices
 from armlite_backends.opencl.tuning import files, search, stopwatch, values
 from armlite_backends.opencl.tuning.fusing import FusedSubject
 from armlite_backends.opencl.tuning.subject import Subject

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from armlite import ops
 from armlite.backend import Layer, SubgraphView, Substitution, Tensor, TensorInfo
-from armlite_backends.opencl.chaining import Chain
-from armlite_backends.opencl.fusion import head, takes_epilogue
 from armlite_backends.opencl.lowering.setting import Place, Setting
+from armlite_backends.opencl.passes.fusion import head, takes_epilogue
 from armlite_backends.opencl.sizes import same
+from armlite_backends.opencl.targets.cpu.chaining import Chain
 
 
 def find_places(

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import pyopencl as cl
 
-from armlite_backends.opencl.arm_import import extension_address
+from armlite_backends.opencl.memory.arm_import import extension_address
 
 LEVELS = ("low", "medium", "high")
 

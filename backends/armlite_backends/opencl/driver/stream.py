@@ -6,7 +6,7 @@ import threading
 import pyopencl as cl
 
 from armlite import ArmliteError
-from armlite_backends.opencl.devices import is_same_process, require_same_process
+from armlite_backends.opencl.driver.devices import is_same_process, require_same_process
 
 
 class _Pending(threading.local):

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 from armlite import ops
 from armlite.backend import SubgraphView, Tensor
-from armlite_backends.opencl.fusion import MOST_TENSORS, head
 from armlite_backends.opencl.lowering.chain import line_window, span
 from armlite_backends.opencl.lowering.setting import Setting
 from armlite_backends.opencl.lowering.weights import stored_type
 from armlite_backends.opencl.lowering.winograd import default_step
+from armlite_backends.opencl.passes.fusion import MOST_TENSORS, head
 from armlite_backends.opencl.sizes import varies
 from armlite_backends.opencl.targets import Target
 

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import pyopencl as cl
 
-from armlite_backends.opencl import pocl_worker
+from armlite_backends.opencl.targets.cpu import pocl_worker
 
 # Unlike multiprocessing, this never imports the user's main module.
 _SCRIPT = (

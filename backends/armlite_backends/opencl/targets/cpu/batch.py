@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from armlite_backends.opencl.plan import Launch
-from armlite_backends.opencl.stream import Stream
+from armlite_backends.opencl.driver.stream import Stream
+from armlite_backends.opencl.launch.plan import Launch
 
 BLOCKS = 16
 TABLE_START = 24

@@ -5,10 +5,10 @@ from typing import Any
 
 from armlite import ops
 from armlite.backend import SubgraphView
-from armlite_backends.opencl.chaining import Chain
-from armlite_backends.opencl.fusion import MOST_TENSORS, head
 from armlite_backends.opencl.lowering.operands import ceil_div
+from armlite_backends.opencl.passes.fusion import MOST_TENSORS, head
 from armlite_backends.opencl.sizes import varies
+from armlite_backends.opencl.targets.cpu.chaining import Chain
 
 Block = Sequence[SubgraphView]
 

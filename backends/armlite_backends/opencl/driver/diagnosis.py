@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from armlite_backends.opencl import icd
+from armlite_backends.opencl.driver import icd
 
 _LIBRARY_FOLDERS = (
     "usr/lib",

@@ -2,7 +2,7 @@
 
 from armlite import ops
 from armlite.backend import Layer, SubgraphView, Tensor
-from armlite_backends.opencl.normalizing import find_normalizations
+from armlite_backends.opencl.passes.normalizations import find_normalizations
 from armlite_backends.opencl.sizes import same, varies
 
 # These may turn into sub-tensors and run no kernel, or have no fixed output to work on.

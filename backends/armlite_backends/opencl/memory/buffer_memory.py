@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from armlite import ArmliteError
 from armlite.backend import DmaBufMapping, HandleContext, Memory, TensorHandle
-from armlite_backends.opencl.devices import require_same_process
-from armlite_backends.opencl.stream import Stream
+from armlite_backends.opencl.driver.devices import require_same_process
+from armlite_backends.opencl.driver.stream import Stream
 
 Array = NDArray[Any]
 

@@ -9,7 +9,8 @@ from collections.abc import Iterable
 import pyopencl as cl
 
 from armlite.backend import BackendCache, warn
-from armlite_backends.opencl import devices, targets
+from armlite_backends.opencl import targets
+from armlite_backends.opencl.driver import devices
 
 # No fast-math flag: it loses accuracy on Bifrost drivers, and NaNs everywhere.
 OPTIONS = ("-cl-std=CL1.2", "-w")

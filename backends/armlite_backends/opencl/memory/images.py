@@ -15,7 +15,7 @@ from armlite.backend import (
     TensorHandle,
     TensorInfo,
 )
-from armlite_backends.opencl.stream import Stream
+from armlite_backends.opencl.driver.stream import Stream
 
 _CHANNELS = {"float32": cl.channel_type.FLOAT, "float16": cl.channel_type.HALF_FLOAT}
 

@@ -4,9 +4,9 @@ import pyopencl as cl
 
 from armlite import ArmliteError
 from armlite.backend import Block, DmaBufMapping, Extent, HandleFactory, Memory, MemorySource, warn
-from armlite_backends.opencl import arm_import
-from armlite_backends.opencl.buffer_memory import BufferMemory, ImportedMemory, LentMemory
-from armlite_backends.opencl.stream import Stream
+from armlite_backends.opencl.driver.stream import Stream
+from armlite_backends.opencl.memory import arm_import
+from armlite_backends.opencl.memory.buffer_memory import BufferMemory, ImportedMemory, LentMemory
 from armlite_backends.opencl.targets import is_pocl
 
 

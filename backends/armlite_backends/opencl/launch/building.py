@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import armlite_kernels
 from armlite.backend import SubgraphView, warn
-from armlite_backends.opencl import batch
+from armlite_backends.opencl.launch.plan import Launch, Plan
+from armlite_backends.opencl.launch.programs import Programs
 from armlite_backends.opencl.lowering.kernel import PLACEHOLDER, named
-from armlite_backends.opencl.plan import Launch, Plan
-from armlite_backends.opencl.programs import Programs
 from armlite_backends.opencl.sizes import usual
+from armlite_backends.opencl.targets.cpu import batch
 
 _LEAST_LAUNCHES = 4  # Fewer run sooner as kernels of their own.
 _SECTION_SOURCE = 60_000  # Characters. Less is compiled before a worker has started.

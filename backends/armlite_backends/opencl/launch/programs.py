@@ -12,10 +12,12 @@ import pyopencl as cl
 
 from armlite import ArmliteError
 from armlite.backend import BackendCache
-from armlite_backends.opencl import devices, pocl_worker, targets, workers
-from armlite_backends.opencl.binaries import OPTIONS, Binaries
+from armlite_backends.opencl import targets
+from armlite_backends.opencl.driver import devices
+from armlite_backends.opencl.driver.stream import Stream
+from armlite_backends.opencl.launch.binaries import OPTIONS, Binaries
 from armlite_backends.opencl.progress import progress
-from armlite_backends.opencl.stream import Stream
+from armlite_backends.opencl.targets.cpu import pocl_worker, workers
 
 _MOST_KEPT = 4096  # A model with open shapes may ask for new kernels for ever.
 # Starting a compiler costs more than a kernel does, so a program holds several.

@@ -9,10 +9,10 @@ import numpy as np
 import pyopencl as cl
 
 from armlite.backend import ProfileEvent, WorkloadContext
-from armlite_backends.opencl import batch
-from armlite_backends.opencl.plan import Launch, Plan
-from armlite_backends.opencl.programs import Programs
-from armlite_backends.opencl.stream import Stream
+from armlite_backends.opencl.driver.stream import Stream
+from armlite_backends.opencl.launch.plan import Launch, Plan
+from armlite_backends.opencl.launch.programs import Programs
+from armlite_backends.opencl.targets.cpu import batch
 
 
 class _Bound(NamedTuple):

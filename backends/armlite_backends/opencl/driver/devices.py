@@ -12,7 +12,8 @@ import pyopencl as cl
 
 from armlite import ArmliteError
 from armlite.backend import BackendCache, Device
-from armlite_backends.opencl import diagnosis, probe, queues, targets
+from armlite_backends.opencl import targets
+from armlite_backends.opencl.driver import diagnosis, probe, queues
 
 _INSTALL = (
     "Install your GPU's OpenCL driver, or PoCL to run on the CPU: 'apt install pocl-opencl-icd' "

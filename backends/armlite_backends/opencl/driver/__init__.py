@@ -1,0 +1,1 @@
+"""Finding and opening devices, and saying why there is none."""

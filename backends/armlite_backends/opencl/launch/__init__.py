@@ -1,0 +1,1 @@
+"""From kernel source to the queue: plans, programs, binaries and workloads."""

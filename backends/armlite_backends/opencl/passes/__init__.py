@@ -1,0 +1,1 @@
+"""Decisions about a whole view, which are taken before its groups are lowered."""
