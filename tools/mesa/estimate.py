@@ -1,0 +1,53 @@
+"""The instructions that a launch executes, from its listing and its size."""
+
+import math
+import random
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mesa import machine_code
+from mesa.trips import Flow, UnknownTripsError
+
+_SAMPLES = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class Estimate:
+    code: machine_code.MachineCode
+    work_items: int
+    """With those that only fill up a work-group."""
+    trips: list[float] | None
+    """Of each loop, for the average work-item. None if that is not known."""
+
+    @property
+    def instructions(self) -> float:
+        """Both sides of every branch count. A loop whose trips are not known counts once."""
+        loops = sum(loop.instructions * trips for loop, trips in self._loops)
+        return self.work_items * (self.code.straight.instructions + loops)
+
+    @property
+    def hot(self) -> machine_code.Part:
+        """The loop that does most multiply-adds, or else most work, or else the whole kernel."""
+        parts = [*self._loops, (self.code.straight, 1)]
+        return max(parts, key=lambda p: (p[0].multiply_adds * p[1], p[0].instructions * p[1]))[0]
+
+    @property
+    def _loops(self) -> list[tuple[machine_code.Part, float]]:
+        return list(zip(self.code.loops, self.trips or [1] * len(self.code.loops), strict=True))
+
+
+def estimate(listing: str, items: Sequence[int], group: Sequence[int]) -> Estimate:
+    """`items` has the work-items along each axis, and `group` those of a work-group."""
+    code, flow, draw = machine_code.read(listing), Flow(listing), random.Random(0).randrange
+    items, group = ((*sizes, 1, 1)[:3] for sizes in (items, group))
+    try:
+        samples = [flow.trips([draw(size) for size in items], group) for _ in range(_SAMPLES)]
+        trips = [statistics.mean(counts) for counts in zip(*samples, strict=True)]
+    except UnknownTripsError:
+        trips = None
+    return Estimate(
+        code=code,
+        work_items=math.prod(-(-size // n) * n for size, n in zip(items, group, strict=True)),
+        trips=trips if trips is not None and len(trips) == len(code.loops) else None,
+    )
