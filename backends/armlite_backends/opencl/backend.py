@@ -28,6 +28,7 @@ from armlite.backend import (
 from armlite_backends.opencl import targets
 from armlite_backends.opencl.compiler import compile_view
 from armlite_backends.opencl.driver import devices, queues
+from armlite_backends.opencl.driver.kernel_timer import KernelTimer
 from armlite_backends.opencl.driver.stream import Stream
 from armlite_backends.opencl.launch import building, plan, workload
 from armlite_backends.opencl.launch.plan import Plan
@@ -76,7 +77,7 @@ class OpenCLBackend(Backend):
         self._tuner = Tuner(self._stream, context.cache)
         self._rebuilt: dict[int, dict[int, Plan]] = {}
         """By network: for the id of a plan whose programs were not at hand, the one that runs."""
-        self._profiling_queue: cl.CommandQueue | None = None
+        self._timer: KernelTimer | None = None
 
         has_longs = device.profile == "FULL_PROFILE" or "cles_khr_int64" in device.extensions
         if not has_longs:
@@ -138,13 +139,8 @@ class OpenCLBackend(Backend):
 
     def profile(self, context: ProfileContext) -> Sequence[ProfileEvent]:
         assert isinstance(context.workload, Workload)
-        if self._profiling_queue is None:  # Profiling slows a queue down, so runs use another.
-            self._profiling_queue = cl.CommandQueue(
-                self._stream.context,
-                self._stream.device,
-                cl.command_queue_properties.PROFILING_ENABLE,
-            )
-        return context.workload.profile(self._profiling_queue)
+        self._timer = self._timer or KernelTimer(self._stream.context, self._stream.device)
+        return context.workload.profile(self._timer)
 
     def save_payload(self, context: PayloadContext) -> bytes:
         return cast(Plan, context.payload).to_bytes()

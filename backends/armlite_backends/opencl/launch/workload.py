@@ -9,6 +9,7 @@ import numpy as np
 import pyopencl as cl
 
 from armlite.backend import ProfileEvent, WorkloadContext
+from armlite_backends.opencl.driver.kernel_timer import KernelTimer
 from armlite_backends.opencl.driver.stream import Stream
 from armlite_backends.opencl.launch.plan import Launch, Plan
 from armlite_backends.opencl.launch.programs import Programs
@@ -45,19 +46,16 @@ class Workload:
         if self.plan.counted_axis is not None:
             self._report_shape(self.plan.counted_axis)
 
-    def profile(self, queue: cl.CommandQueue) -> list[ProfileEvent]:
-        """Run on `queue`, which has profiling on, and give the device's time for each kernel."""
+    def profile(self, timer: KernelTimer) -> list[ProfileEvent]:
+        """Run on the timer's queue, and give the time of each kernel."""
         self._stream.wait()
         apart = [b for call in self._calls() for b in _bind(self._stream, self._programs, [call])]
-        events = [cl.enqueue_nd_range_kernel(queue, b.kernel, b.total, b.group) for b in apart]
-        for event in events:
-            self._stream.track(event, self.what)
-        self._stream.wait()
+        times = timer.seconds([(b.kernel, b.total, b.group) for b in apart], self.what)
         if self.plan.counted_axis is not None:
             self._report_shape(self.plan.counted_axis)
         return [
-            ProfileEvent(name=launch.name, seconds=(event.profile.end - event.profile.start) * 1e-9)
-            for launch, event in zip(self.plan.launches, events, strict=True)
+            ProfileEvent(name=launch.name, seconds=seconds)
+            for launch, seconds in zip(self.plan.launches, times, strict=True)
         ]
 
     def _calls(self) -> list[tuple[batch.Call, str]]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pyopencl as cl
 
-from armlite_backends.opencl.driver.stream import Stream
+from armlite_backends.opencl.driver.kernel_timer import SHORTEST_REAL_EVENT, KernelTimer
 from armlite_backends.opencl.tuning.bench import Trial
 
 MARGIN = 0.95
@@ -14,7 +14,6 @@ MARGIN = 0.95
 
 _HOPELESS, _ROUNDS_TO_GIVE_UP = 1.25, 3
 _LEAST_SHARE_WON = 0.75
-_SHORTEST_REAL_EVENT = 2e-8  # Rusticl says one nanosecond of every kernel.
 _RUNS_BY_WALL_CLOCK = 8  # Enough that the wait at their end does not drown them.
 
 
@@ -25,21 +24,17 @@ class Race(NamedTuple):
 
 
 class Stopwatch:
-    """It has a queue of its own, since profiling slows one down."""
-
     def __init__(self, context: cl.Context, device: cl.Device) -> None:
-        profiling = cl.command_queue_properties.PROFILING_ENABLE
-        self.stream = Stream(cl.CommandQueue(context, device, profiling))
-        self._has_event_times = True
+        self._timer = KernelTimer(context, device)
+        self.stream = self._timer.stream
 
     def seconds(self, trial: Trial) -> float:
-        if self._has_event_times:
-            events = trial.workload.profile(self.stream.queue)
+        events = trial.workload.profile(self._timer) if self._timer.uses_events else []
+        if self._timer.uses_events:  # Its first kernels may have shown that the times are dummies.
             total = sum(event.seconds for event in events)
-            if total >= _SHORTEST_REAL_EVENT * len(events):
+            if total >= SHORTEST_REAL_EVENT * len(events):
                 return total
-            # A real but coarse timer also ends up here, and is no better.
-            self._has_event_times = False
+            self._timer.use_wall_clock("has too coarse a timer")
         start = time.perf_counter()
         for _ in range(_RUNS_BY_WALL_CLOCK):
             trial.workload()
