@@ -79,9 +79,6 @@ class OpenCLBackend(Backend):
         """By network: for the id of a plan whose programs were not at hand, the one that runs."""
         self._timer: KernelTimer | None = None
 
-        has_longs = device.profile == "FULL_PROFILE" or "cles_khr_int64" in device.extensions
-        if not has_longs:
-            raise ArmliteError(f"{device.name.strip()!r} has no 64-bit integers")
         self.capabilities = Capabilities(dtypes=tuple(C_TYPES), float16=True, asynchronous=True)
         self.handle_factories = (BufferFactory(self._stream), self._images)
         self.default_allocator = (
@@ -180,4 +177,5 @@ def _queue(context: BackendContext) -> cl.CommandQueue:
             )
     if given.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
         raise ArmliteError("the option 'queue' must be an in-order queue")
+    devices.require_suitable(given.device)
     return given

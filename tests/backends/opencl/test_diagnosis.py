@@ -92,6 +92,8 @@ def board(tmp_path):
         (RUSTICL, {"gpu": "msm_dpu", "RUSTICL_ENABLE": "llvmpipe"}, "RUSTICL_ENABLE=freedreno"),
         ({}, {"gpu": "panfrost"}, "mesa-opencl-icd && export RUSTICL_ENABLE=panfrost"),
         ({}, {"gpu": "lima"}, "cannot run OpenCL."),
+        ({}, {"gpu": "v3d"}, "install pocl-opencl-icd"),
+        (RUSTICL, {"gpu": "v3d", "locked": ["renderD128"]}, "install pocl-opencl-icd"),
     ],
 )
 def test_fault_is_named_with_its_remedy(board, files, keywords, ending):

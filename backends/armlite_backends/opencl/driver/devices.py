@@ -75,8 +75,13 @@ def open_queue(
         )
     if choice is None:
         choice = os.environ.get("ARMLITE_OPENCL_DEVICE") or None
-    faults = []
-    for device in _matching(devices, choice):
+    matching, faults = _matching(devices, choice), []
+    if choice is not None and all(map(_why_unsuitable, matching)):
+        require_suitable(matching[0])
+    for device in matching:
+        if reason := _why_unsuitable(device):
+            faults.append(reason)
+            continue
         try:
             queue, warnings = queues.create_queue(device, hints or {})
             # The trial would start the compiler, which a warm cache or an engine is there to spare.
@@ -94,6 +99,17 @@ def open_queue(
                 faults.append("no GPU was found; 'armlite devices' shows the likely cause")
             return queue, [f"using {device.name.strip()!r}, because {f}" for f in faults] + warnings
     raise ArmliteError(f"{'; '.join(faults)}. {_INSTALL_NEWER}{_listed(_why_no_gpu(devices))}")
+
+
+def require_suitable(device: cl.Device) -> None:
+    if reason := _why_unsuitable(device):
+        raise ArmliteError(f"{reason}. Choose another device; PoCL runs on the CPU.")
+
+
+def _why_unsuitable(device: cl.Device) -> str | None:
+    if device.profile == "FULL_PROFILE" or "cles_khr_int64" in device.extensions.split():
+        return None
+    return f"{device.name.strip()!r} has no 64-bit integers, which the kernels need"
 
 
 def fingerprint(device: cl.Device) -> str:

@@ -31,12 +31,17 @@ _MESA_DRIVERS = {
     "msm": "freedreno",
     "msm_dpu": "freedreno",
     "msm_mdp": "freedreno",
-    "v3d": "v3d",
     "asahi": "asahi",
     "amdgpu": "radeonsi",
     "i915": "iris",
     "xe": "iris",
     "nouveau": "nouveau",
+}
+
+_UNSUITABLE_GPUS = {
+    "lima": "The GPU is a Mali-400 or Mali-450 (lima), which cannot run OpenCL.",
+    "v3d": "The GPU is a VideoCore (v3d), which lacks the 64-bit integers that armlite needs. "
+    "PoCL runs on the CPU instead: sudo apt install pocl-opencl-icd",
 }
 
 
@@ -169,8 +174,8 @@ def _rusticl(system: System, entries: Sequence[icd.Entry]) -> Iterator[str]:
     setting = system.environment.get("RUSTICL_ENABLE", "")
     enabled = {part.partition(":")[0] for part in setting.split(",")}
     for kernel_driver in dict.fromkeys(_render_nodes(system).values()):
-        if kernel_driver == "lima":
-            yield "The GPU is a Mali-400 or Mali-450 (lima), which cannot run OpenCL."
+        if kernel_driver in _UNSUITABLE_GPUS:
+            yield _UNSUITABLE_GPUS[kernel_driver]
         if kernel_driver not in _MESA_DRIVERS:
             continue
         name = _MESA_DRIVERS[kernel_driver]
