@@ -23,19 +23,19 @@ _LIBRARY_FOLDERS = (
     "vendor/lib64/egl",
 )
 
-# A kernel driver, and the name of its Mesa driver in RUSTICL_ENABLE.
+# A kernel driver, and the words in RUSTICL_ENABLE that switch its GPU on, the usual one first.
 _MESA_DRIVERS = {
-    "panfrost": "panfrost",
-    "panthor": "panfrost",
-    "adreno": "freedreno",
-    "msm": "freedreno",
-    "msm_dpu": "freedreno",
-    "msm_mdp": "freedreno",
-    "asahi": "asahi",
-    "amdgpu": "radeonsi",
-    "i915": "iris",
-    "xe": "iris",
-    "nouveau": "nouveau",
+    "panfrost": ("panfrost",),
+    "panthor": ("panfrost", "panthor"),
+    "adreno": ("freedreno", "msm"),
+    "msm": ("freedreno", "msm"),
+    "msm_dpu": ("freedreno", "msm"),
+    "msm_mdp": ("freedreno", "msm"),
+    "asahi": ("asahi",),
+    "amdgpu": ("radeonsi",),
+    "i915": ("iris",),
+    "xe": ("iris",),
+    "nouveau": ("nouveau",),
 }
 
 _UNSUITABLE_GPUS = {
@@ -178,14 +178,14 @@ def _rusticl(system: System, entries: Sequence[icd.Entry]) -> Iterator[str]:
             yield _UNSUITABLE_GPUS[kernel_driver]
         if kernel_driver not in _MESA_DRIVERS:
             continue
-        name = _MESA_DRIVERS[kernel_driver]
+        name = _MESA_DRIVERS[kernel_driver][0]
         if not installed:
             yield (
                 f"The kernel's {kernel_driver} driver has a GPU, but Mesa's OpenCL (Rusticl) is "
                 f"not installed. Run: sudo apt install mesa-opencl-icd && "
                 f"export RUSTICL_ENABLE={name}"
             )
-        elif not enabled & {name, kernel_driver}:
+        elif enabled.isdisjoint(_MESA_DRIVERS[kernel_driver]):
             yield (
                 f"Rusticl is not switched on for the kernel's {kernel_driver} driver. "
                 f"Run: export RUSTICL_ENABLE={name}"
