@@ -10,11 +10,17 @@ import armlite
 from armlite.cli.main import main
 from armlite_backends.opencl import targets
 from armlite_backends.opencl.driver import devices, diagnosis
+from armlite_backends.opencl.driver.library_check import Fault
 
 LIB = "/usr/lib/aarch64-linux-gnu"
 VENDORS = "/etc/OpenCL/vendors"
 MALI = {f"{LIB}/libmali.so": "", "/dev/mali0": ""}
 MALI_ICD = {f"{VENDORS}/mali.icd": "libmali.so\n"}
+ANDROID = {
+    "/vendor/lib64/libOpenCL.so": "not_icd",
+    "/vendor/lib64/libCB.so": "",
+    "/dev/kgsl-3d0": "",
+}
 RUSTICL = {f"{VENDORS}/rusticl.icd": "libRusticlOpenCL.so.1\n", f"{LIB}/libRusticlOpenCL.so.1": ""}
 
 
@@ -31,11 +37,18 @@ def board(tmp_path):
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text)
             path.chmod(0o660)
+
+        def check(name):
+            """A made-up library holds the kind of its fault."""
+            kind = files.get(name, files.get(f"{LIB}/{name}", "broken"))
+            return Fault(kind, "made up") if kind else None
+
         return diagnosis.System(
             root=tmp_path,
             environment=environment,
             can_open=lambda node: node.name not in locked,
-            load_fault=lambda name: None if {name, f"{LIB}/{name}"} & set(files) else "no file",
+            check_registered=check,
+            check_unregistered=lambda path: check(path.removeprefix(str(tmp_path))),
         )
 
     return board
@@ -64,6 +77,19 @@ def board(tmp_path):
             {**MALI, f"{VENDORS}/arm.icd": "libmali.so\r\n"},
             {},
             f"echo {LIB}/libmali.so | sudo tee {VENDORS}/arm.icd",
+        ),
+        (ANDROID, {}, "LD_PRELOAD=/vendor/lib64/libOpenCL.so"),
+        (
+            {**ANDROID, f"{VENDORS}/adreno.icd": "/vendor/lib64/libOpenCL.so\n"},
+            {},
+            "LD_PRELOAD=/vendor/lib64/libOpenCL.so",
+        ),
+        ({**ANDROID, "/vendor/lib64/libOpenCL.so": "broken"}, {}, "in a Linux Python."),
+        ({**MALI, **MALI_ICD, f"{LIB}/libmali.so": "no_platform"}, {}, "open the device."),
+        (
+            {"/vendor/lib64/egl/libGLES_mali.so": "", "/dev/mali0": ""},
+            {},
+            f"echo /vendor/lib64/egl/libGLES_mali.so | sudo tee {VENDORS}/mali.icd",
         ),
         ({f"{VENDORS}/old.icd": "libold.so"}, {}, f"sudo rm {VENDORS}/old.icd"),
         ({f"{VENDORS}/empty.icd": ""}, {}, f"sudo rm {VENDORS}/empty.icd"),
@@ -115,6 +141,7 @@ def test_fault_is_named_with_its_remedy(board, files, keywords, ending):
         (MALI, {"OCL_ICD_FILENAMES": f"{LIB}/libmali.so"}),
         (MALI, {"OCL_ICD_VENDORS": f"{LIB}/libmali.so"}),
         ({f"{LIB}/libOpenCL.so.1": ""}, {}),
+        (ANDROID, {"LD_PRELOAD": "libother.so:/vendor/lib64/libOpenCL.so"}),
         (RUSTICL, {"gpu": "panfrost", "RUSTICL_ENABLE": "llvmpipe,panfrost:0"}),
         (RUSTICL, {"gpu": "panthor", "RUSTICL_ENABLE": "panthor"}),
         (RUSTICL, {"gpu": "msm_dpu", "RUSTICL_ENABLE": "msm"}),

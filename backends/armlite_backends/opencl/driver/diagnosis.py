@@ -1,6 +1,5 @@
 """Why OpenCL finds no GPU: the usual faults of a board, each with the command that mends it."""
 
-import ctypes
 import fnmatch
 import functools
 import os
@@ -11,7 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from armlite_backends.opencl.driver import icd
+from armlite_backends.opencl.driver import icd, library_check
+from armlite_backends.opencl.driver.library_check import Fault
 
 _LIBRARY_FOLDERS = (
     "usr/lib",
@@ -58,17 +58,12 @@ class _Vendor:
         return any(Path(library.strip() or "-").match(pattern) for pattern in self.libraries)
 
 
-_MALI = _Vendor("Mali", "/dev/mali0", ("libMaliOpenCL.so*", "libmali.so*", "libmali-[!h]*.so*"))
+_MALI = _Vendor(
+    "Mali",
+    "/dev/mali0",
+    ("libMaliOpenCL.so*", "libmali.so*", "libmali-[!h]*.so*", "libGLES_mali.so*"),
+)
 _ADRENO = _Vendor("Adreno", "/dev/kgsl-3d0", ("libOpenCL_adreno.so*", "libOpenCL.so*"))
-
-
-def _load_fault(library: str) -> str | None:
-    """It starts nothing new, since the OpenCL loader has tried the same library already."""
-    try:
-        loaded = ctypes.CDLL(library)
-    except OSError as error:
-        return str(error).strip()
-    return None if hasattr(loaded, "clGetExtensionFunctionAddress") else "it has no OpenCL in it"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +71,8 @@ class System:
     root: Path = Path("/")
     environment: Mapping[str, str] = field(default_factory=lambda: os.environ)
     can_open: Callable[[Path], bool] = lambda node: os.access(node, os.R_OK | os.W_OK)
-    load_fault: Callable[[str], str | None] = _load_fault
+    check_registered: Callable[[str], Fault | None] = library_check.check
+    check_unregistered: Callable[[str], Fault | None] = library_check.check_apart
 
     def path(self, path: str) -> Path:
         return icd.under(self.root, path)
@@ -84,13 +80,10 @@ class System:
     @functools.cached_property
     def libraries(self) -> dict[Path, list[str]]:
         """By folder. Every start without a GPU searches them, so each is listed once."""
-        found = {}
+        found, starts = {}, ("libmali", "libMali", "libGLES_mali", "libOpenCL")
         for folder in (f for pattern in _LIBRARY_FOLDERS for f in self.root.glob(pattern)):
             with suppress(OSError):
-                names = os.listdir(folder)
-                found[folder] = [
-                    n for n in names if n.startswith(("libmali", "libMali", "libOpenCL"))
-                ]
+                found[folder] = [n for n in os.listdir(folder) if n.startswith(starts)]
         return found
 
 
@@ -124,8 +117,19 @@ def _hidden_files(system: System, entries: Sequence[icd.Entry]) -> Iterator[str]
 
 def _broken_entries(system: System, entries: Sequence[icd.Entry]) -> Iterator[str]:
     for entry in entries:
-        fault = system.load_fault(entry.library) if entry.library else "the file is empty"
-        if fault is None:
+        empty = Fault("broken", "the file is empty")
+        fault = system.check_registered(entry.library) if entry.library else empty
+        if fault is None or (fault.kind == "not_icd" and _is_preloaded(system, entry.library)):
+            continue
+        named = f"{entry.origin} names {entry.library!r}, which"
+        if fault.kind == "not_icd":
+            yield f"{named} {_preload_advice(entry.library, fault)}"
+            continue
+        if fault.kind == "no_platform":
+            yield (
+                f"{named} finds no GPU ({fault.detail}). It must match the GPU and the kernel's "
+                "driver, and you must be allowed to open the device."
+            )
             continue
         installed = [
             library
@@ -140,7 +144,7 @@ def _broken_entries(system: System, entries: Sequence[icd.Entry]) -> Iterator[st
             remedy = f"Run: {_write(installed[0], entry.origin)}"
         else:
             remedy = f"Install that driver again, or run: sudo rm {shlex.quote(entry.origin)}"
-        yield f"{entry.origin} names {entry.library!r}, which does not load ({fault}). {remedy}"
+        yield f"{named} does not load ({fault.detail}). {remedy}"
 
 
 def _vendor_drivers(system: System, entries: Sequence[icd.Entry]) -> Iterator[str]:
@@ -148,14 +152,8 @@ def _vendor_drivers(system: System, entries: Sequence[icd.Entry]) -> Iterator[st
     for vendor in (_MALI, _ADRENO):
         library, has_node = _find_library(system, vendor), system.path(vendor.node).exists()
         registered = any(vendor.owns(entry.library) for entry in known)
-        if library and not registered:
-            chosen = [system.environment.get(name) for name in icd.REDIRECTIONS]
-            folder = next((f for f in chosen if f and system.path(f).is_dir()), icd.VENDORS)
-            yield (
-                f"The {vendor.name} driver {library} has no ICD file, so OpenCL cannot see it. "
-                f"Run: sudo mkdir -p {shlex.quote(folder)} && "
-                + _write(library, f"{folder}/{vendor.name.lower()}.icd")
-            )
+        if library and not registered and not _is_preloaded(system, library):
+            yield _unregistered(system, vendor, library)
         if library and not has_node:
             yield (
                 f"The {vendor.name} driver {library} needs {vendor.node}, which is missing. Boot "
@@ -166,6 +164,38 @@ def _vendor_drivers(system: System, entries: Sequence[icd.Entry]) -> Iterator[st
                 f"{vendor.node} is there, but no {vendor.name} OpenCL library was found. "
                 "Install the board maker's GPU driver package."
             )
+
+
+def _unregistered(system: System, vendor: _Vendor, library: str) -> str:
+    named = f"The {vendor.name} driver {library}"
+    fault = system.check_unregistered(str(system.path(library)))
+    if fault and fault.kind == "not_icd":
+        return f"{named} {_preload_advice(library, fault)}"
+    if fault and fault.kind == "broken":
+        return (
+            f"{named} does not load ({fault.detail}). Install the board maker's OpenCL driver for "
+            "this system; one that was built for Android does not load in a Linux Python."
+        )
+    # A driver that has no platform yet may only lack its device node, which has its own check.
+    chosen = [system.environment.get(name) for name in icd.REDIRECTIONS]
+    folder = next((f for f in chosen if f and system.path(f).is_dir()), icd.VENDORS)
+    return (
+        f"{named} has no ICD file, so OpenCL cannot see it. "
+        f"Run: sudo mkdir -p {shlex.quote(folder)} && "
+        + _write(library, f"{folder}/{vendor.name.lower()}.icd")
+    )
+
+
+def _preload_advice(library: str, fault: Fault) -> str:
+    return (
+        f"is no ICD ({fault.detail}), so no loader accepts it. To call it directly, start your "
+        f"program with: LD_PRELOAD={shlex.quote(library)}"
+    )
+
+
+def _is_preloaded(system: System, library: str) -> bool:
+    preloaded = system.environment.get("LD_PRELOAD", "").replace(":", " ").split()
+    return Path(library).name in [Path(path).name for path in preloaded]
 
 
 def _rusticl(system: System, entries: Sequence[icd.Entry]) -> Iterator[str]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import pyopencl as cl
 
-from armlite_backends.opencl.memory.arm_import import extension_address
+from armlite_backends.opencl.driver.entry_points import core_address, extension_address
 
 LEVELS = ("low", "medium", "high")
 
@@ -124,8 +124,7 @@ def _call(device: cl.Device, name: str, prototype: Any, *arguments: object) -> i
 def _address(device: cl.Device, name: str) -> int | None:
     if name.endswith("KHR"):
         return extension_address(device.platform, name)
-    function = getattr(ctypes.CDLL(cl._cl.__file__), name, None)
-    return function and ctypes.cast(function, _POINTER).value
+    return core_address(name)
 
 
 def _extensions(device: cl.Device) -> set[str]:

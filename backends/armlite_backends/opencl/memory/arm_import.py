@@ -9,6 +9,7 @@ import pyopencl as cl
 
 from armlite import ArmliteError
 from armlite.backend import MemorySource
+from armlite_backends.opencl.driver.entry_points import extension_address
 
 _IMPORT_TYPE, _TYPE_HOST, _TYPE_DMA_BUF = 0x40B2, 0x40B3, 0x40B4
 _EXTENSIONS = {
@@ -64,11 +65,3 @@ def find_importer(context: cl.Context, device: cl.Device) -> ArmImporter | None:
         sources |= _EXTENSIONS.get(extension, MemorySource.NONE)
     address = extension_address(device.platform, "clImportMemoryARM") if sources else None
     return ArmImporter(context, PROTOTYPE(address), sources) if address else None
-
-
-def extension_address(platform: cl.Platform, name: str) -> int | None:
-    # Looked up through pyopencl's own module, which finds the very loader that it is linked to.
-    look_up = ctypes.CDLL(cl._cl.__file__).clGetExtensionFunctionAddressForPlatform
-    look_up.restype, look_up.argtypes = ctypes.c_void_p, [ctypes.c_void_p, ctypes.c_char_p]
-    address: int | None = look_up(platform.int_ptr, name.encode())
-    return address
