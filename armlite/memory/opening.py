@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
-from armlite.errors import require
+from armlite.errors import ArmliteError, require
 from armlite.memory.blocks import Block, MemorySource
 from armlite.memory.dmabuf import DmaBufMapping
 from armlite.memory.handles import HandleContext, HandleFactory, Memory, TensorHandle
+from armlite.reporting import warn
 
 
 def reachable(sources: MemorySource) -> MemorySource:
@@ -16,7 +17,15 @@ def reachable(sources: MemorySource) -> MemorySource:
 def open_block(factory: HandleFactory, block: Block) -> Memory:
     taken = factory.imports if block.imported else factory.sources
     if block.source in taken:
-        return _opened(factory, block)
+        try:
+            return _opened(factory, block)
+        except ArmliteError as error:
+            # A caller's buffer is copied instead, and its binding gives the reason.
+            if block.imported or block.source is not MemorySource.DMA_BUF:
+                raise
+            if MemorySource.HOST not in taken:
+                raise
+            warn("memory", f"an allocator's dma-buf is mapped, and a driver may copy it: {error}")
     mapping = DmaBufMapping(block.native, writable=block.writable)
     try:
         mapped = replace(block, source=MemorySource.HOST, native=mapping.array, mapped=True)

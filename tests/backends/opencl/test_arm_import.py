@@ -1,6 +1,7 @@
 """clImportMemoryARM against a stand-in that keeps to the extension's specification."""
 
 import ctypes
+import itertools
 import mmap
 import os
 
@@ -16,22 +17,27 @@ from support.blocks import Custom, content, fill, memfd
 from support.networks import DENSE_OF_X, X, dense, load_on
 
 pytestmark = pytest.mark.opencl
+INVALID_PROPERTY = -64
 
 
 class Driver:
     def __init__(self):
         self.imports, self.buffers, self.refusal = [], [], 0
+        self.consistent, self.unknown_property = [], 0
         self.function = arm_import.PROTOTYPE(self._import)
 
     def _import(self, context, flags, properties, memory, size, error):
-        error[0] = self.refusal
-        if self.refusal:
+        extra = list(itertools.takewhile(bool, properties))[2:]
+        error[0] = self.refusal or (self.unknown_property if extra else 0)
+        if error[0]:
             return None
-        assert (properties[0], properties[2]) == (0x40B2, 0)
+        assert properties[0] == 0x40B2
         kind = {0x40B3: "host", 0x40B4: "dma-buf"}[properties[1]]
         if kind == "host":
+            assert not extra
             pages = (ctypes.c_char * size).from_address(memory)
         else:
+            self.consistent.append(extra == [0x41E3, 1])
             pages = mmap.mmap(ctypes.c_int.from_address(memory).value, size)
         self.imports.append((kind, flags, size))
         owner = cl.Context.from_int_ptr(context)
@@ -97,6 +103,41 @@ def test_refusal_is_reported_or_worked_around(driver):
         ):
             model.bind(x, zero_copy=True)
         np.testing.assert_array_equal(model.bind(x).run()["y"], DENSE_OF_X)
+
+
+@pytest.mark.parametrize("answer", [0, INVALID_PROPERTY, cl.status_code.INVALID_VALUE])
+def test_consistency_with_the_host_is_asked_for_where_it_is_known(driver, answer):
+    x, driver.unknown_property = memfd(X.nbytes), answer
+    fill(x, X)
+    with load_on("opencl", dense()) as model:
+        np.testing.assert_array_equal(model.bind(x, zero_copy=True).run()["y"], DENSE_OF_X)
+    assert driver.consistent == [not answer]
+
+
+@pytest.mark.parametrize(
+    ("extensions", "sources"),
+    [
+        ("cl_arm_import_memory", MemorySource.HOST | MemorySource.DMA_BUF),
+        ("cl_arm_import_memory cl_arm_import_memory_host", MemorySource.HOST),
+        ("cl_arm_import_memory cl_arm_import_memory_protected", None),
+        ("cl_arm_printf", None),
+    ],
+)
+def test_driver_that_names_no_kind_is_tried_with_both(driver, extensions, sources, monkeypatch):
+    queue, _ = devices.open_queue(None)
+    monkeypatch.setattr(cl.Device, "extensions", extensions)
+    importer = arm_import.find_importer(queue.context, queue.device)
+    assert (importer and importer.sources) == sources
+
+
+def test_allocators_descriptor_that_is_refused_is_mapped_with_a_warning(driver, caplog):
+    allocator, driver.refusal = (
+        Custom(memfd, source=MemorySource.DMA_BUF),
+        cl.status_code.INVALID_OPERATION,
+    )
+    with load_on("opencl", dense(), allocators={"opencl": allocator}) as model:
+        np.testing.assert_array_equal(model.run(X)["y"], DENSE_OF_X)
+    assert "dma-buf is mapped, and a driver may copy it: clImportMemoryARM refused" in caplog.text
 
 
 def test_real_loader_is_asked_for_extension_functions():
