@@ -2,6 +2,7 @@
 
 import functools
 import math
+import mmap
 import numbers
 import threading
 import weakref
@@ -206,5 +207,5 @@ def default_allocator() -> RuntimeAllocator:
     )
 
 
-# A page: Arm's import refuses two buffers that share one.
-_ANY_DEVICE_ALIGNMENT = 4096
+# A page: Arm's import refuses two buffers that share one. Some Arm kernels have pages of 64 KiB.
+_ANY_DEVICE_ALIGNMENT = max(mmap.PAGESIZE, 4096)

@@ -118,6 +118,8 @@ class HandleFactory:
     sub_tensors = False
     """Whether a handle can start at any element of another handle's bytes."""
     alignment = 64
+    _host_block_alignment = 1
+    """For the start of an allocator's host block, where that needs more than a tensor does."""
 
     def storage(self, info: TensorInfo) -> Storage | None:
         """What a tensor needs, or None if this factory cannot hold it."""

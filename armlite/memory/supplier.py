@@ -1,5 +1,6 @@
 """Getting checked blocks from an allocator, and giving each back exactly once."""
 
+import math
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -126,6 +127,8 @@ class BlockSupplier:
     def acquire(self, factory: HandleFactory, nbytes: int, alignment: int) -> Lease:
         """`nbytes` aligned bytes, opened by `factory`."""
         nbytes = max(nbytes, 1)
+        if self.source is MemorySource.HOST:
+            alignment = math.lcm(alignment, factory._host_block_alignment)
         # The slack lets an allocator ignore alignment, as bytearray does.
         asked = nbytes + (alignment - 1 if self.source is MemorySource.HOST else 0)
         lease = self._allocate(asked, alignment)

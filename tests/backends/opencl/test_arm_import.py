@@ -24,6 +24,7 @@ class Driver:
     def __init__(self):
         self.imports, self.buffers, self.refusal = [], [], 0
         self.consistent, self.unknown_property = [], 0
+        self._unaligned = []
         self.function = arm_import.PROTOTYPE(self._import)
 
     def _import(self, context, flags, properties, memory, size, error):
@@ -35,6 +36,11 @@ class Driver:
         kind = {0x40B3: "host", 0x40B4: "dma-buf"}[properties[1]]
         if kind == "host":
             assert not extra
+            if memory % mmap.PAGESIZE:
+                touched = {byte // mmap.PAGESIZE for byte in range(memory, memory + size)}
+                if any(touched & p and b.reference_count > 1 for p, b in self._unaligned):
+                    error[0] = cl.status_code.INVALID_OPERATION
+                    return None
             pages = (ctypes.c_char * size).from_address(memory)
         else:
             self.consistent.append(extra == [0x41E3, 1])
@@ -42,6 +48,8 @@ class Driver:
         self.imports.append((kind, flags, size))
         owner = cl.Context.from_int_ptr(context)
         self.buffers.append(cl.Buffer(owner, cl.mem_flags.USE_HOST_PTR, hostbuf=pages))
+        if kind == "host" and memory % mmap.PAGESIZE:
+            self._unaligned.append((touched, self.buffers[-1]))
         ctypes.CDLL(cl._cl.__file__).clRetainMemObject(ctypes.c_void_p(self.buffers[-1].int_ptr))
         return self.buffers[-1].int_ptr
 
@@ -138,6 +146,72 @@ def test_allocators_descriptor_that_is_refused_is_mapped_with_a_warning(driver, 
     with load_on("opencl", dense(), allocators={"opencl": allocator}) as model:
         np.testing.assert_array_equal(model.run(X)["y"], DENSE_OF_X)
     assert "dma-buf is mapped, and a driver may copy it: clImportMemoryARM refused" in caplog.text
+
+
+def arrays_in_one_page(*offsets):
+    page = mmap.mmap(-1, mmap.PAGESIZE)
+    return [np.ndarray(X.shape, X.dtype, page, offset) for offset in offsets]
+
+
+def test_small_allocations_do_not_share_a_page(driver):
+    blocks = [armlite.default_allocator().allocate(X.nbytes) for _ in range(8)]
+    arrays = [block.numpy(X.shape, "float32") for block in blocks]
+    assert not any(array.ctypes.data % mmap.PAGESIZE for array in arrays)
+    with load_on("opencl", dense()) as model:
+        bindings = [model.bind(x, y, zero_copy=True) for x, y in itertools.pairwise(arrays)]
+        arrays[0][:] = X
+        bindings[0].run()
+    np.testing.assert_array_equal(arrays[1], DENSE_OF_X)
+
+
+def test_allocators_neighbouring_blocks_are_all_imported(driver, caplog):
+    rest = [np.frombuffer(mmap.mmap(-1, 16 * mmap.PAGESIZE), np.uint8)[128:]]
+
+    def next_bytes(nbytes):
+        block, rest[0] = rest[0][:nbytes], rest[0][nbytes:]
+        return block
+
+    allocator = Custom(next_bytes)
+    with load_on("opencl", dense(), allocators={"opencl": allocator}) as model:
+        np.testing.assert_array_equal(model.run(X)["y"], DENSE_OF_X)
+    assert len(driver.imports) == len(allocator.given) == 2
+    assert "copy" not in caplog.text
+
+
+def test_array_in_several_bindings_is_imported_once(driver):
+    (x,), (y,) = arrays_in_one_page(128), arrays_in_one_page(256)
+    x[:] = X
+    with load_on("opencl", dense()) as model:
+        before = len(driver.imports)
+        there, back = model.bind(x, y, zero_copy=True), model.bind(y, x, zero_copy=True)
+        there.run()
+        there.close()
+        back.run()
+        back.close()
+        assert [buffer.reference_count for buffer in driver.buffers[before:]] == [1, 1]
+    np.testing.assert_array_equal(x, 2 * DENSE_OF_X + 1)
+
+
+def test_part_of_an_imported_block_is_found_at_its_offset(driver):
+    with armlite.Runtime(allocators={"opencl": armlite.AlignedAllocator()}) as runtime:
+        model = runtime.load(runtime.optimize(dense(), backends=["opencl"]))
+        block = runtime.allocator("opencl").allocate(3 * X.nbytes)
+        rows = block.numpy((3, *X.shape), "float32")
+        rows[1], before = X, len(driver.imports)
+        model.bind(rows[1], rows[2], zero_copy=True).run()
+        np.testing.assert_array_equal(rows[2], DENSE_OF_X)
+        assert len(driver.imports) == before
+
+
+def test_callers_arrays_that_share_a_page_are_copied_with_the_way_out(driver):
+    x, y = arrays_in_one_page(128, 512)
+    x[:] = X
+    with load_on("opencl", dense()) as model:
+        binding = model.bind(x, y)
+        binding.run()
+        assert "shares a page" in binding.copies["x"]
+        assert "default_allocator" in binding.copies["x"]
+    np.testing.assert_array_equal(y, DENSE_OF_X)
 
 
 def test_real_loader_is_asked_for_extension_functions():

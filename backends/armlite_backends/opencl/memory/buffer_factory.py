@@ -1,5 +1,7 @@
 """Turning blocks of every source into OpenCL buffers."""
 
+import mmap
+
 import pyopencl as cl
 
 from armlite import ArmliteError
@@ -7,6 +9,7 @@ from armlite.backend import Block, DmaBufMapping, Extent, HandleFactory, Memory,
 from armlite_backends.opencl.driver.stream import Stream
 from armlite_backends.opencl.memory import arm_import
 from armlite_backends.opencl.memory.buffer_memory import BufferMemory, ImportedMemory, LentMemory
+from armlite_backends.opencl.memory.host_imports import HostImports
 from armlite_backends.opencl.targets import is_pocl
 
 
@@ -36,6 +39,9 @@ class BufferFactory(HandleFactory):
         self._stream = stream
         self._importer = arm_import.find_importer(stream.context, device)
         self._arm = self._importer.sources if self._importer else MemorySource.NONE
+        self._host_imports = HostImports(self._importer) if self._importer else None
+        if MemorySource.HOST in self._arm:
+            self._host_block_alignment = mmap.PAGESIZE  # So that no two blocks share a page.
         self._is_cpu = bool(device.type & cl.device_type.CPU)
         self.alignment = max(device.mem_base_addr_align // 8, 64)
         self.sources = MemorySource.HOST | MemorySource.DEVICE | self._arm
@@ -97,11 +103,11 @@ class BufferFactory(HandleFactory):
         return ImportedMemory(self._stream, buffer, block.native.offset, mapping)
 
     def _import_host(self, block: Block) -> Memory:
-        assert self._importer is not None
+        assert self._host_imports is not None
         self._require_aligned(block, max(self._stream.device.global_mem_cacheline_size, 64))
-        address = block.native.ctypes.data
-        buffer = self._importer.host(address, block.nbytes, writable=block.writable)
-        return ImportedMemory(self._stream, buffer, 0, block.native)
+        found = self._host_imports.covering(block.native, writable=block.writable)
+        start = found.offset_of(block.native)
+        return ImportedMemory(self._stream, found.buffer, start, block.native, kept=found)
 
     def _wrap_host(self, block: Block) -> Memory:
         if block.imported and not self._is_cpu:

@@ -114,10 +114,16 @@ class ImportedMemory(BufferMemory):
     the pages themselves once the device is idle."""
 
     def __init__(
-        self, stream: Stream, buffer: cl.Buffer, start: int, pages: Array | DmaBufMapping
+        self,
+        stream: Stream,
+        buffer: cl.Buffer,
+        start: int,
+        pages: Array | DmaBufMapping,
+        *,
+        kept: object = None,
     ) -> None:
         super().__init__(stream, buffer, start)
-        self._pages = pages
+        self._pages, self._kept = pages, kept
 
     def create_handle(self, context: HandleContext) -> TensorHandle:
         return _ImportedHandle(self, context)
@@ -137,7 +143,7 @@ class ImportedMemory(BufferMemory):
         super().close()
         if isinstance(self._pages, DmaBufMapping):
             self._pages.close()
-        self._pages = np.empty(0, np.uint8)
+        self._pages, self._kept = np.empty(0, np.uint8), None
 
 
 class _ImportedHandle(BufferHandle):
