@@ -7,7 +7,7 @@ import pyopencl as cl
 from armlite import ArmliteError
 from armlite.backend import Block, DmaBufMapping, Extent, HandleFactory, Memory, MemorySource, warn
 from armlite_backends.opencl.driver.stream import Stream
-from armlite_backends.opencl.memory import arm_import
+from armlite_backends.opencl.memory import arm_import, qualcomm_import
 from armlite_backends.opencl.memory.buffer_memory import BufferMemory, ImportedMemory, LentMemory
 from armlite_backends.opencl.memory.host_imports import HostImports
 from armlite_backends.opencl.targets import is_pocl
@@ -42,18 +42,20 @@ class BufferFactory(HandleFactory):
         self._host_imports = HostImports(self._importer) if self._importer else None
         if MemorySource.HOST in self._arm:
             self._host_block_alignment = mmap.PAGESIZE  # So that no two blocks share a page.
+        self._qualcomm = qualcomm_import.find_importer(stream.context, device)
+        vendor = self._arm | (MemorySource.DMA_BUF if self._qualcomm else MemorySource.NONE)
         self._is_cpu = bool(device.type & cl.device_type.CPU)
         self.alignment = max(device.mem_base_addr_align // 8, 64)
-        self.sources = MemorySource.HOST | MemorySource.DEVICE | self._arm
+        self.sources = MemorySource.HOST | MemorySource.DEVICE | vendor
         # A GPU driver is free to keep its own copy of USE_HOST_PTR memory, so that is no import.
-        self.imports = self.sources if self._is_cpu else MemorySource.DEVICE | self._arm
+        self.imports = self.sources if self._is_cpu else MemorySource.DEVICE | vendor
         self.exports = MemorySource.HOST if device.host_unified_memory else MemorySource.NONE
 
     def open(self, block: Block) -> Memory:
         if block.source is MemorySource.DEVICE:
             return self._open_buffer(block)
         if block.source is MemorySource.DMA_BUF:
-            return self._import_descriptor(block)
+            return self._import_qualcomm(block) if self._qualcomm else self._import_arm(block)
         # Importing the host mapping of a dma-buf is undefined.
         if MemorySource.HOST in self._arm and not block.mapped:
             try:
@@ -96,7 +98,15 @@ class BufferFactory(HandleFactory):
         )
         return memory
 
-    def _import_descriptor(self, block: Block) -> Memory:
+    def _import_qualcomm(self, block: Block) -> Memory:
+        assert self._qualcomm is not None
+        buffer, mapping = self._qualcomm.descriptor(block.native, writable=block.writable)
+        start, writable = block.native.offset, mapping.array.flags.writeable
+        if block.imported:
+            return LentMemory(self._stream, buffer, start, mapping, writable=writable)
+        return BufferMemory(self._stream, buffer, start, mapping)
+
+    def _import_arm(self, block: Block) -> Memory:
         assert self._importer is not None
         buffer = self._importer.descriptor(block.native.fd, writable=block.writable)
         mapping = DmaBufMapping(block.native, writable=block.writable)

@@ -15,10 +15,19 @@ Array = NDArray[Any]
 
 
 class BufferMemory(Memory):
-    """A buffer whose block starts at byte `start`, reached from the host through the queue."""
+    """A buffer whose block starts at byte `start`, reached from the host through the queue.
 
-    def __init__(self, stream: Stream, buffer: cl.Buffer, start: int = 0) -> None:
-        self.stream, self.start = stream, start
+    If the buffer lies in a `mapping`, that is closed with it.
+    """
+
+    def __init__(
+        self,
+        stream: Stream,
+        buffer: cl.Buffer,
+        start: int = 0,
+        mapping: DmaBufMapping | None = None,
+    ) -> None:
+        self.stream, self.start, self._mapping = stream, start, mapping
         self._buffer: cl.Buffer | None = buffer
 
     @property
@@ -35,6 +44,8 @@ class BufferMemory(Memory):
 
     def close(self) -> None:
         self._buffer = None
+        if self._mapping is not None:
+            self._mapping.close()
 
 
 class BufferHandle(TensorHandle):
@@ -85,8 +96,16 @@ class LentMemory(BufferMemory):
     """The caller's host memory. OpenCL lets the host touch it only while it is mapped, so it is
     mapped whenever the backend is not using it."""
 
-    def __init__(self, stream: Stream, buffer: cl.Buffer, *, writable: bool) -> None:
-        super().__init__(stream, buffer)
+    def __init__(
+        self,
+        stream: Stream,
+        buffer: cl.Buffer,
+        start: int = 0,
+        mapping: DmaBufMapping | None = None,
+        *,
+        writable: bool,
+    ) -> None:
+        super().__init__(stream, buffer, start, mapping)
         self._flags = cl.map_flags.READ | (cl.map_flags.WRITE if writable else 0)
         self._map: Any = None
         self.end_access()
@@ -98,8 +117,9 @@ class LentMemory(BufferMemory):
             self._map = None
 
     def end_access(self) -> None:
+        nbytes = self.buffer.size - self.start
         data, _ = cl.enqueue_map_buffer(
-            self.stream.queue, self.buffer, self._flags, 0, self.buffer.size, "u1"
+            self.stream.queue, self.buffer, self._flags, self.start, nbytes, "u1"
         )
         self._map = data.base
 
