@@ -77,7 +77,7 @@ def check_apart(library: str) -> Fault | None:
 
 def _function(loaded: ctypes.CDLL, name: str, prototype: Any, look_up: Any = None) -> Any:
     address = look_up(name.encode()) if look_up else None
-    address = address or ctypes.cast(getattr(loaded, name, None), _POINTER).value
+    address = address or ctypes.cast(getattr(loaded, name, 0), _POINTER).value
     return prototype(address) if address else None
 
 
