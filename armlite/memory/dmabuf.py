@@ -96,7 +96,8 @@ class DmaBufMapping:
                 fcntl.ioctl(self._fd, _IOCTL_SYNC, struct.pack("Q", phase | self._direction))
                 return
             except OSError as error:
-                if error.errno == errno.ENOTTY:  # A memfd or a file, which is always coherent.
+                # A memfd or a file, which is always coherent. An older qemu says ENOSYS of those.
+                if error.errno in (errno.ENOTTY, errno.ENOSYS):
                     return
                 if error.errno not in (errno.EINTR, errno.EAGAIN):
                     raise ArmliteError(f"a dma-buf sync call failed: {error}") from error
