@@ -8,7 +8,7 @@ import pytest
 import armlite
 from armlite.testing.allocators import PoisonedAllocator
 from armlite.testing.comparison import assert_close
-from armlite_backends.opencl import targets
+from armlite_backends.opencl.targets import selection
 from support.backends import Private, Toy, taking
 from support.litert import litert_runner, run_litert
 from support.models import (
@@ -96,8 +96,8 @@ def test_photos_get_their_classes(backend):
 @pytest.mark.opencl
 @pytest.mark.parametrize("cores", [2, 16, 64])
 def test_mobilenet_fits_the_published_memory_bound(cores, monkeypatch):
-    real = targets.target_for
-    monkeypatch.setattr(targets, "target_for", lambda *given: replace(real(*given), cores=cores))
+    real = selection.target_for
+    monkeypatch.setattr(selection, "target_for", lambda *given: replace(real(*given), cores=cores))
     options = {"opencl": {"target": "cpu"}}
     with load_on("opencl", model_path("mobilenet_v2_224_fp16"), backend_options=options) as model:
         assert model.memory.activation_bytes <= 5.75 * 2**20

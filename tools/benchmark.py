@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import subjects
-from armlite_backends.opencl import targets
+from armlite_backends.opencl.targets import selection
 from benchmarks import against_tinygrad, host, kernels, machine, ratios, shapes, startup
 
 
@@ -21,7 +21,7 @@ def parse() -> argparse.Namespace:
     add("models", nargs="*", metavar="MODEL", help="part of a name (default: every model)")
     add("--all", action="store_true", help=f"keep models under {ratios.LEAST_PEER_MS} ms")
     add("--backend", default="opencl")
-    add("--target", choices=targets.NAMES, help="default: by device")
+    add("--target", choices=selection.NAMES, help="default: by device")
     add("--precision", choices=("float32", "float16"), default="float32", help="of float models")
     add("--seconds", type=float, default=2, help="of timing for each model (default: 2)")
     add("--timeout", type=float, default=600, help="seconds for a model in --tinygrad and --shapes")

@@ -54,7 +54,7 @@ def simulate(word: str, share: int, shares: int) -> None:
                 print(f"{MARK}{case.name} on {schedule}", file=sys.stderr, flush=True)
                 # Targets often agree. Only work-items that cooperate notice their group's size.
                 work = tuple(
-                    (x.name, x.sizes, x.work_items, "barrier" in x.source and x.work_group)
+                    (x.name, x.sizes, x.grid.items, "barrier" in x.source and x.grid.group)
                     for x in kernel_plans.launches(runtime, network, schedule)
                 )
                 if work not in done:
@@ -120,16 +120,17 @@ def check(word: str, jobs: int) -> list[str]:
         else:
             summaries.append(json.loads(result.stdout.splitlines()[-1]))
 
-    unreached = kernel_plans.families() - UNCHECKED_FAMILIES
+    unreached = {kind: kernel_plans.families(kind) - UNCHECKED_FAMILIES for kind in ("cpu", "gpu")}
     for target in TARGETS:
         reached = {family for s in summaries for family in s["families"].get(target, ())}
         runs = sum(s["runs"].get(target, 0) for s in summaries)
         print(f"{target}: {runs} runs that no target above had; {', '.join(sorted(reached))}")
-        unreached -= reached
+        unreached["cpu" if target == "cpu" else "gpu"] -= reached
     if too_large := [name for s in summaries for name in s["too_large"]]:
         print(f"too large for Oclgrind: {', '.join(too_large)}")
-    if unreached and not word:
-        faults.append(f"no case reaches {', '.join(f'{name}.cl' for name in sorted(unreached))}")
+    names = [f"{name}.cl on a {kind}" for kind in unreached for name in sorted(unreached[kind])]
+    if names and not word:
+        faults.append(f"no case reaches {', '.join(names)}")
     return faults
 
 

@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 import apart
 import subjects
-from armlite_backends.opencl import targets
 from armlite_backends.opencl.driver import devices
+from armlite_backends.opencl.driver.features import features_of
+from armlite_backends.opencl.targets import selection
 from benchmarks import machine
 
 PRECISIONS = ("float32", "float16")
@@ -74,7 +75,7 @@ def parse() -> argparse.Namespace:
     add(
         "models", nargs="*", metavar="MODEL", help="part of a name, or 'conformance' (default: all)"
     )
-    add("--target", action="append", choices=targets.NAMES, help="may be repeated (default: all)")
+    add("--target", action="append", choices=selection.NAMES, help="may be repeated (default: all)")
     add("--precision", choices=PRECISIONS, help="default: both")
     add(
         "--cases", default="", metavar="WORD", help="only the conformance cases with it in the name"
@@ -88,7 +89,7 @@ def parse() -> argparse.Namespace:
 
 
 def main() -> None:
-    options, names = parse(), targets.NAMES
+    options, names = parse(), selection.NAMES
     known = [Cases(), *subjects.shared(), subjects.MINILM, subjects.QUANTIZED_MINILM]
     cells = [
         Cell(subject.name, target, precision)
@@ -103,7 +104,9 @@ def main() -> None:
         sys.exit("there is nothing to check: float16 mode is for float models")
     print(machine.headline(machine.describe("opencl")))
     device = devices.open_queue(None)[0].device
-    halved = [name for name in names if targets.target_for(name, device).half_arithmetic]
+    halved = [
+        name for name in names if selection.target_for(name, features_of(device)).half_arithmetic
+    ]
     print(f"Targets with half arithmetic in float16 mode: {', '.join(halved) or 'none'}.\n")
 
     failures = 0

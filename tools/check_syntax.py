@@ -10,8 +10,10 @@ from dataclasses import replace
 import kernel_plans
 import run_clang
 from armlite import ArmliteError
-from armlite_backends.opencl.launch import building
 from armlite_backends.opencl.launch.plan import Launch
+from armlite_backends.opencl.targets.cpu import batch_building
+from armlite_backends.opencl.targets.gpu import MIXED_SIGNS, SAME_SIGNS
+from armlite_backends.opencl.targets.target import DotProduct
 from kernel_plans import LARGEST_TILES, PRECISIONS, Schedule
 
 FLAGS = ("-fsyntax-only", "-Wall", "-Werror", "-ferror-limit=10")
@@ -23,6 +25,9 @@ ALLOWED = (
     "-Wno-self-assign",  # A macro that has nothing to mask gives back its argument.
 )
 
+# clang does not know the functions of cl_qcom_dot_product8.
+_QUALCOMM = "int qcom_dot8_acc(uint, uint, int); int qcom_udot8_acc(uint, uint, int);"
+
 # The changes stand for devices other than this one.
 _CPU = {"width": 8, "registers": 16, "half_weights": True, "dot": "plain"}
 _AVX512 = {**_CPU, "width": 16, "registers": 32}
@@ -31,7 +36,12 @@ SCHEDULES = (
     *(Schedule("cpu", {**_CPU, "dot": dot}) for dot in ("plain", "pmaddwd")),
     *(Schedule("cpu", {**_AVX512, "dot": dot}) for dot in ("plain", "pmaddwd", "vnni")),
     *(Schedule(name, c) for name in ("mali", "adreno", "desktop") for c in ({}, LARGEST_TILES)),
-    *(Schedule("mali", {"dot": dot}) for dot in ("arm", "arm_accumulate", "khr")),
+    *(
+        Schedule("mali", {"dot": DotProduct(k, SAME_SIGNS)})
+        for k in ("arm", "arm_accumulate", "khr")
+    ),
+    *(Schedule("adreno", {"dot": DotProduct(k, MIXED_SIGNS)}) for k in ("qcom", "khr")),
+    *(Schedule(name, {"half_arithmetic": True}) for name in ("mali", "adreno")),
     *(Schedule(name, LARGEST_TILES, fused=n) for name in ("mali", "adreno") for n in (2, 3)),
     Schedule("cpu", _CPU, varying=True),
     Schedule("mali", varying=True),
@@ -44,6 +54,8 @@ def compile_errors(sources: Mapping[str, str]) -> str:
         by_flags[_flags_for(source)][name] = source
     errors = ""
     for flags, alike in by_flags.items():
+        if "-Dcl_qcom_dot_product8" in flags:
+            alike = {"qualcomm": _QUALCOMM, **alike}
         result = run_clang.run(alike, [*FLAGS, *ALLOWED, *flags])
         if result.returncode:
             errors += result.stderr or f"clang ended with status {result.returncode}\n"
@@ -65,7 +77,7 @@ def _flags_for(source: str) -> tuple[str, ...]:
 
 def _batch(launches: Sequence[Launch]) -> tuple[str, str]:
     functions = {(x.name, x.source, len(x.tensors), len(x.sizes)) for x in launches}
-    return building.batch_source(tuple(sorted(functions)))
+    return batch_building.batch_source(tuple(sorted(functions)))
 
 
 def check(word: str) -> str:

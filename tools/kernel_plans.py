@@ -22,14 +22,16 @@ from armlite.backend import (
 from armlite.testing.case import Case
 from armlite.testing.graph_cases import GRAPH_CASES
 from armlite.testing.operator_cases import OPERATOR_CASES
-from armlite_backends.opencl import OpenCLBackend, compiler, targets
+from armlite_backends.opencl import OpenCLBackend, compiler
 from armlite_backends.opencl.compiler import Tune
 from armlite_backends.opencl.launch import building
 from armlite_backends.opencl.launch.plan import Launch
 from armlite_backends.opencl.lowering.group import Group
 from armlite_backends.opencl.lowering.setting import Setting
 from armlite_backends.opencl.passes import blocks
-from armlite_backends.opencl.targets.cpu.chaining import Chain
+from armlite_backends.opencl.passes.fusion import Chain
+from armlite_backends.opencl.targets import selection
+from armlite_backends.opencl.targets.cpu import chaining
 from armlite_backends.opencl.tuning.tuner import Tuner
 
 
@@ -61,7 +63,6 @@ LARGEST_TILES = {"work_items": 1}
 PRECISIONS = ("float32", "float16")
 _APART: dict[str, Any] = {
     "fuse": lambda view, _: [[layer] for layer in view.layers],
-    "find_chains": lambda view, parts, setting: [Chain([part]) for part in parts],
     "find_places": lambda view, chains, setting: {},
 }
 
@@ -109,19 +110,21 @@ def cases(word: str) -> list[Case]:
 def optimize(
     runtime: armlite.Runtime, network: armlite.Network, schedule: Schedule
 ) -> tuple[armlite.OptimizedNetwork, list[Substitution]]:
-    def target_for(*arguments: Any, real: Any = targets.target_for, **keywords: Any) -> Any:
+    def target_for(*arguments: Any, real: Any = selection.target_for, **keywords: Any) -> Any:
         return dataclasses.replace(real(*arguments, **keywords), **schedule.changes)
 
     network, shapes = _opened(network) if schedule.varying else (network, {})
     Recorder.substitutions.clear()
     Recorder.loaded.clear()
     fusing = mock.patch.object(Tuner, "for_view", lambda _, c: _fuse_all(c, schedule.fused))
+    unchained = mock.patch.object(chaining, "_can_be_stage", return_value=False)
     choosing = mock.patch.object(Group, "choose", _chooser(schedule.choices))
     with (
         contextlib.nullcontext() if schedule.choices is None else choosing,
-        mock.patch.object(targets, "target_for", target_for),
+        mock.patch.object(selection, "target_for", target_for),
         fusing if schedule.fused else contextlib.nullcontext(),
         mock.patch.multiple(compiler, **_APART) if schedule.apart else contextlib.nullcontext(),
+        unchained if schedule.apart else contextlib.nullcontext(),
     ):
         optimized = runtime.optimize(
             network,
@@ -144,7 +147,7 @@ def _chooser(seed: int | None) -> Callable[[Group, str, Iterable[Any]], Any]:
 
 
 def _fuse_all(context: OptimizeContext, longest: int) -> Tune:
-    def tune(chains: list[Chain], setting: Setting, _: object) -> tuple[list[Chain], Setting]:
+    def tune(chains: list[Chain], setting: Setting) -> tuple[list[Chain], Setting]:
         for block in blocks.find_blocks(context.view, [chain.parts[0] for chain in chains]):
             if len(block) <= longest:
                 chains = blocks.with_chain(chains, blocks.as_chain(block, {}))
@@ -207,8 +210,9 @@ def family_of(kernel: str) -> str:
     return kernel.rpartition("_")[0]
 
 
-def families() -> set[str]:
-    """The templates that are kernels, as opposed to parts of other templates."""
-    texts = {f.stem: f.read_text() for f in Path(armlite_kernels.__file__).parent.glob("*.cl")}
+def families(folder: str) -> set[str]:
+    """The templates of a kind of target that are kernels, and not parts of other templates."""
+    root = Path(armlite_kernels.__file__).parent
+    texts = {f.stem: f.read_text() for f in (*root.glob("*.cl"), *root.glob(f"{folder}/*.cl"))}
     parts = re.findall(r'(?:import|from|extends|include) "(\w+)\.cl"', "".join(texts.values()))
     return set(texts) - set(parts)

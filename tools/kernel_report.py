@@ -1,225 +1,225 @@
-"""Measure each kernel of a network on the GPU targets, without a GPU, and check it against bars.
+"""Count the machine instructions that Mesa's Mali and Adreno compilers make of a model's kernels.
 
-Loads and multiply-adds are those that Oclgrind executes in a kernel's first and last work-group.
+No GPU is needed. The first use sets Mesa up, which takes minutes; see tools/setup-mesa.
 """
 
 import argparse
-import json
-import math
+import itertools
+import os
 import re
-import runpy
 import sys
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any, cast
+from typing import NamedTuple
 
-import numpy as np
 from rich.console import Console
 from rich.table import Column, Table
 
 import armlite
-import instruction_counts
-import kernel_plans
-import rdna2
-import run_oclgrind
-from armlite import ops
-from armlite.backend import JoinContext, Substitution, WorkloadContext
-from armlite.cli.mobilenet import mobilenet_v2
-from armlite.ops.work import count_multiply_adds
+import subjects
+from armlite.graph.graph import Layer
+from armlite.insight.subject import opened
+from armlite_backends.opencl import OpenCLBackend
+from armlite_backends.opencl.driver.profiles import PROFILES
+from armlite_backends.opencl.launch.binaries import OPTIONS
+from armlite_backends.opencl.launch.plan import Launch
+from mesa import compiler
+from mesa.estimate import Estimate, estimate
 
-
-def _resnet18() -> Any:
-    example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "resnet.py"))
-    return example["resnet18"](example["seeded_weights"]())
-
-
-def _mobilenet_v2_fp16() -> armlite.Network:
-    """Its weights are such as float16 holds, which get other tiles."""
-
-    def normal(*arguments: Any) -> Any:
-        return random.normal(*arguments).astype(np.float16)
-
-    random = np.random.default_rng(0)
-    return mobilenet_v2(cast(np.random.Generator, SimpleNamespace(normal=normal)))
-
-
-# Oclgrind reports these, so the kernels are planned for a board's GPU and not for this machine.
-COMPUTE_UNITS = {"mali": 4, "adreno": 2, "desktop": 32}
-NETWORKS: dict[str, Callable[[], armlite.Network]] = {
-    "mobilenet_v2": lambda: mobilenet_v2(np.random.default_rng(0)),
-    "mobilenet_v2_fp16": _mobilenet_v2_fp16,
-    "resnet18": _resnet18,
+WARPS = {"mali-g52": 8, "mali-g610": 16, "adreno-660": 64, "adreno-740": 64}
+LEAST_CHANNELS = 32
+# Instructions for each multiply-add: in the hot loop of a kind of layer, and in a whole model.
+LOOP_BARS = {
+    "mali-g610": {"half convolution": 0.85, "half depthwise": 3.0, "8-bit pointwise": 0.55},
+    "adreno-740": {"half convolution": 1.6, "half depthwise": 4.0, "8-bit pointwise": 0.7},
 }
-MOST_MALI_REGISTERS = 64
-HEAVY_MULTIPLY_ADDS, LEAST_WORK_ITEMS = 1_000_000, 256
-LARGE_OUTPUTS, MOST_BYTES_PER_MULTIPLY_ADD = 32_768, 2
-CAVEAT = (
-    "Registers and spills are those of AMD's RDNA2, so they are only a proxy for Mali's and "
-    "Adreno's.\nBytes are counted at each load, as if there were no cache."
-)
-MARK = "@@ "
+MODEL_BARS = {
+    ("mobilenet_v2_224_fp16", "float16", "mali-g610"): 1.4,
+    ("resnet18", "float16", "mali-g610"): 1.1,
+    ("minilm_128", "float16", "mali-g610"): 1.1,
+}
+CAVEAT = "These are counts of instructions from Mesa's compilers. They are no times."
+
+
+class Job(NamedTuple):
+    model: str
+    precision: str
+    gpu: str
 
 
 @dataclass(frozen=True, kw_only=True)
-class Step:
-    """One launch, and the fused group that it belongs to."""
-
-    group: int
-    layers: list[str]
-    multiply_adds: int
-    """Those that the group's layers need, by their shapes."""
-    pointwise_outputs: int
+class Row:
+    layer: str
     kernel: str
-    source: str
-    work_items: int
-    work_groups: int
+    kind: str
+    """One of those in `LOOP_BARS`, "one pixel" for a layer of such lines, or nothing."""
+    estimate: Estimate
+
+    @property
+    def per_multiply_add(self) -> float | None:
+        hot = self.estimate.hot
+        is_product = self.kernel.startswith(("convolution", "depthwise"))
+        return hot.instructions / hot.multiply_adds if is_product and hot.multiply_adds else None
 
 
 @dataclass(frozen=True)
-class Row:
-    step: Step
-    counts: instruction_counts.Counts
-    resources: rdna2.Resources
+class Result:
+    job: Job
+    multiply_adds: int
+    """Those that the layers' shapes call for."""
+    rows: list[Row]
+    failures: list[str]
 
     @property
-    def bytes_per_multiply_add(self) -> float:
-        counts = self.counts
-        return counts.loaded_bytes / counts.multiply_adds if counts.multiply_adds else math.inf
+    def instructions(self) -> float:
+        return sum(row.estimate.instructions for row in self.rows)
 
-    @property
-    def weight(self) -> float:
-        """About how many multiply-adds the whole launch executes."""
-        return self.counts.multiply_adds * max(self.step.work_groups / 2, 1)
-
-
-class _EachKernelOnce(kernel_plans.Recorder):
-    """Repeated layers need no second count. Results are void anyway, as most work-groups rest."""
-
-    def create_workload(self, context: WorkloadContext) -> Callable[[], None]:
-        if self.loaded.issuperset(context.payload.launches):
-            return lambda: None
-        return super().create_workload(context)
-
-    def join_workloads(self, context: JoinContext) -> None:
-        return None
+    def faults(self) -> Iterator[str]:
+        yield from self.failures
+        for row in self.rows:
+            bar, found = LOOP_BARS.get(self.job.gpu, {}).get(row.kind), row.per_multiply_add
+            if row.estimate.code.spills:
+                yield f"{row.kernel} spills"
+            if bar and not (found and found <= bar):
+                yield f"{row.kernel}, a {row.kind}, takes {found or 0:.2f}, which is above {bar}"
+        if (bar := MODEL_BARS.get(self.job)) and self.instructions > bar * self.multiply_adds:
+            yield f"the whole model takes more than {bar}"
 
 
-def simulate(name: str, target: str) -> None:
-    """Inside Oclgrind, which prints its counts beside the steps that this prints."""
-    network = NETWORKS[name]() if name in NETWORKS else armlite.read(name)
-    with kernel_plans.open_runtime(_EachKernelOnce) as runtime:
-        optimized, groups = kernel_plans.optimize(runtime, network, kernel_plans.Schedule(target))
-        with runtime.load(optimized) as model, np.errstate(all="ignore"):
-            model.run({n: np.zeros(info.shape, info.dtype) for n, info in model.inputs.items()})
-    groups = [g for g in groups if _EachKernelOnce.loaded.issuperset(g.payload.launches)]
-    steps = [asdict(step) for index, group in enumerate(groups) for step in _steps(index, group)]
-    print(f"\n{MARK}{json.dumps(steps)}", file=sys.stderr)
-
-
-def _steps(index: int, group: Substitution) -> Iterator[Step]:
-    pointwise_outputs = sum(
-        layer.outputs[0].info.size
-        for layer in group.layers
-        if isinstance(layer.op, ops.Conv2d)
-        and layer.inputs[1].info.shape[1:3] == (1, 1)
-        and layer.outputs[0].info.dtype.kind == "f"  # Integer multiply-adds are not counted.
-    )
-    for launch in group.payload.launches:
-        work_items = launch.work_items * (launch.work_group if launch.cooperative else 1)
-        yield Step(
-            group=index,
-            layers=[source.name for layer in group.layers for source in layer.sources],
-            multiply_adds=sum(map(count_multiply_adds, group.layers)),
-            pointwise_outputs=pointwise_outputs,
-            kernel=launch.name,
-            source=launch.source,
-            work_items=work_items,
-            work_groups=math.ceil(work_items / launch.work_group),
-        )
-
-
-def measure(name: str, target: str) -> list[Row]:
-    flags = ["--quick", "--inst-counts", "--compute-units", str(COMPUTE_UNITS[target])]
-    result = run_oclgrind.run(flags, [__file__, name, "--simulate", target])
-    if result.returncode:
-        sys.exit(result.stderr.strip() or f"Oclgrind ended with status {result.returncode}")
-    steps = [Step(**fields) for fields in json.loads(result.stderr.rpartition(MARK)[2])]
-    counts = instruction_counts.parse(result.stdout)
-    resources = rdna2.resources({step.kernel: step.source for step in steps})
-    return [Row(step, counts[step.kernel], resources[step.kernel]) for step in steps]
-
-
-def missed_bars(row: Row, rows: list[Row], target: str) -> list[str]:
-    """A layer of several kernels is judged by the one that does the most arithmetic."""
-    step, resources = row.step, row.resources
-    main = row is max((r for r in rows if r.step.group == step.group), key=lambda r: r.weight)
-    # The frame of all kernels declares `partials`, through which lanes add up their sums.
-    stages = set(re.findall(r"__local\b[^;(]*?(\w+)\s*\[", step.source)) != {"partials"}
-    bars = {
-        "spills": resources.spilled_bytes > 0,
-        f"over {MOST_MALI_REGISTERS} registers": target == "mali"
-        and resources.registers > MOST_MALI_REGISTERS,
-        "local memory, not to reduce": target == "mali" and resources.local_bytes > 0 and stages,
-        f"under {LEAST_WORK_ITEMS} work-items": main
-        and step.multiply_adds > HEAVY_MULTIPLY_ADDS
-        and step.work_items < LEAST_WORK_ITEMS,
-        f"over {MOST_BYTES_PER_MULTIPLY_ADD} bytes per multiply-add": main
-        and step.pointwise_outputs >= LARGE_OUTPUTS
-        and round(row.bytes_per_multiply_add, 2) > MOST_BYTES_PER_MULTIPLY_ADD,
+def launches_of(job: Job) -> list[tuple[Layer, Launch]]:
+    """What that GPU would run, as `armlite explain --for` finds it."""
+    keywords = {
+        "plugins": [OpenCLBackend._for_gpu(job.gpu)],
+        "disabled_plugins": ["opencl"],
+        "backends": ["opencl", "reference"],
+        "precision": job.precision,
+        "error_recorder": lambda record: None,
     }
-    return [bar for bar, missed in bars.items() if missed]
+    source = job.model
+    if not Path(source).is_file():
+        subject = subjects.named(job.model)
+        source, keywords["shapes"] = subject.path, subject.shapes
+    with opened(source, None, keywords) as loaded:
+        steps = loaded.resident.schedule.steps
+        layers = [step.layer for step in steps if step.layer and step.backend == "opencl"]
+    return [(layer, launch) for layer in layers for launch in layer.op.payload.launches]
 
 
-def table(rows: list[Row], missed: list[list[str]]) -> Table:
-    figures = ("M mul-adds", "work-items", "bytes/mul-add", "local", "registers", "spilled")
-    columns = [Column(name, justify="right") for name in figures]
-    result = Table("kernel", "layers", *columns, "misses", box=None)
-    for row, bars in zip(rows, missed, strict=True):
-        step, (first, *fused) = row.step, row.step.layers
-        result.add_row(
-            kernel_plans.family_of(step.kernel),
-            first + (f" +{len(fused)}" if fused else ""),
-            f"{step.multiply_adds / 1e6:.1f}",
-            str(step.work_items),
-            f"{row.bytes_per_multiply_add:.2f}" if row.counts.multiply_adds else "-",
-            *map(str, (row.resources.local_bytes, row.resources.registers)),
-            str(row.resources.spilled_bytes),
-            "; ".join(bars),
+def kind_of(launch: Launch) -> str:
+    """By what its source says of it, since one layer may have many launches."""
+    sizes = {name: int(n) for name, n in re.findall(r"const int (\w+) = (\d+);", launch.source)}
+    taps = sizes.get("y_taps"), sizes.get("x_taps")
+    channels = min(sizes.get("depth", LEAST_CHANNELS), sizes.get("channels", 0))
+    halves = re.search(r"half\d* sum0", launch.source)
+    if channels < LEAST_CHANNELS or "x_period" in sizes:
+        return ""
+    if sizes.get("x_output") == 1:  # Then each weight that a work-item loads is used once.
+        return "one pixel"
+    if launch.name.startswith("depthwise"):
+        return "half depthwise" if halves and taps == (3, 3) else ""
+    if launch.name.startswith("convolution") and halves and taps in ((1, 1), (3, 3)):
+        return "half convolution"
+    return "8-bit pointwise" if "HAVE_dot_" in launch.source and taps == (1, 1) else ""
+
+
+def measure(job: Job) -> Result:
+    launches, mesa = launches_of(job), compiler.Compiler(job.gpu, OPTIONS)
+    rows, failures, known = [], [], {}
+    for layer, launch in launches:
+        key = launch.name, launch.grid
+        try:
+            if key not in known:
+                known[key] = estimate(mesa.listing(launch.source), launch.grid, WARPS[job.gpu])
+        except compiler.BuildError as error:
+            failures.append(f"{launch.name} of {layer.name!r}: {error}")
+            continue
+        rows.append(
+            Row(layer=layer.name, kernel=launch.name, kind=kind_of(launch), estimate=known[key])
         )
-    return result
+    mesa.close()
+    work = sum(layer.op.multiply_adds for layer in dict.fromkeys(layer for layer, _ in launches))
+    return Result(job, work, rows, failures)
+
+
+def table(result: Result) -> Table:
+    numbers = ("work-items", "trips", "per multiply-add", "registers", "spills", "share")
+    columns = [Column(name, justify="right") for name in numbers]
+    shown = Table("layer", "kernel", *columns, "occupancy", "loads in the hot loop", box=None)
+    for row in result.rows:
+        found, code = row.estimate, row.estimate.code
+        shown.add_row(
+            row.layer[-32:],
+            row.kernel,
+            f"{found.work_items:,}",
+            "unknown" if found.trips is None else f"{found.hot_trips:.0f}",
+            f"{row.per_multiply_add:.2f}" if row.per_multiply_add else "",
+            str(code.registers),
+            str(code.spills or ""),
+            f"{found.instructions / result.instructions:.1%}",
+            code.occupancy,
+            ", ".join(f"{count} x {bits}" for bits, count in found.hot.loads.most_common()),
+        )
+    return shown
+
+
+def summary(result: Result) -> str:
+    model, precision, gpu = result.job
+    worst: dict[str, float] = {}
+    for row in filter(lambda row: row.kind, result.rows):
+        worst[row.kind] = max(worst.get(row.kind, 0), row.per_multiply_add or 0)
+    each = result.instructions / result.multiply_adds if result.multiply_adds else 0
+    unknown = sum(row.estimate.trips is None for row in result.rows)
+    return (
+        f"{Path(model).stem} in {precision} on {gpu}: {len(result.rows)} kernels, "
+        f"{result.instructions / 1e6:,.1f} million instructions, {each:.2f} for each multiply-add"
+        + "".join(f"; worst {kind} {figure:.2f}" for kind, figure in worst.items())
+        + (f"; {unknown} with loops that are counted once" if unknown else "")
+    )
+
+
+def jobs_for(words: Sequence[str], precisions: Sequence[str], gpus: Sequence[str]) -> list[Job]:
+    files = [word for word in words if Path(word).is_file()]
+    models = [(file, False) for file in files]
+    if len(files) < len(words) or not words:
+        known = [*subjects.shared(), subjects.RESNET18, subjects.MINILM]
+        chosen = subjects.matching(known, [word for word in words if word not in files])
+        models += [(subject.name, subject.quantized) for subject in chosen]
+    return [
+        Job(model, precision, gpu)
+        for (model, quantized), precision, gpu in itertools.product(models, precisions, gpus)
+        if precision == "float32" or not quantized or len(precisions) == 1
+    ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="tools/kernel-report", description=__doc__)
-    parser.add_argument(
-        "networks", nargs="*", metavar="NETWORK", help=f"a model file, or {' or '.join(NETWORKS)}"
-    )
-    parser.add_argument("--target", action="append", choices=COMPUTE_UNITS, help="default: all")
-    parser.add_argument("--jobs", type=int, default=run_oclgrind.cores(), help="processes to use")
-    parser.add_argument("--simulate", help=argparse.SUPPRESS)
+    add = parser.add_argument
+    add("models", nargs="*", metavar="MODEL", help="a file, or part of a test model's name (all)")
+    add("--gpu", action="append", choices=PROFILES, help="may be repeated (all)")
+    add("--precision", choices=("float32", "float16"), help="(each that the model has)")
+    add("--summary", action="store_true", help="leave out the table of kernels")
+    add("--jobs", type=int, default=min(len(os.sched_getaffinity(0)), 8), help="processes to use")
     options = parser.parse_args()
-    if options.simulate:
-        try:
-            return simulate(options.networks[0], options.simulate)
-        except armlite.ArmliteError as error:
-            sys.exit(str(error))
+    precisions = [options.precision] if options.precision else ["float32", "float16"]
+    jobs = jobs_for(options.models, precisions, options.gpu or list(PROFILES))
 
-    console = Console(markup=False, highlight=False, width=None if sys.stdout.isatty() else 200)
-    pairs = [(n, t) for n in options.networks or NETWORKS for t in options.target or COMPUTE_UNITS]
-    misses = []
-    with ThreadPoolExecutor(max(options.jobs, 1)) as pool:
-        for (name, target), rows in zip(pairs, pool.map(lambda p: measure(*p), pairs), strict=True):
-            title = f"{Path(name).stem} on {target}"
-            missed = [missed_bars(row, rows, target) for row in rows]
-            console.print(f"{title}, with {COMPUTE_UNITS[target]} compute units", style="bold")
-            console.print(table(rows, missed), "")
-            every = [bar for bars in missed for bar in bars]
-            misses += [f"{title}: {every.count(b)} kernel(s): {b}" for b in dict.fromkeys(every)]
+    compiler.folder()
+    console = Console(markup=False, highlight=False, width=None if sys.stdout.isatty() else 220)
+    faults = []
+    with ProcessPoolExecutor(max(options.jobs, 1)) as pool:
+        try:
+            for result in pool.map(measure, jobs):
+                if not options.summary:
+                    console.print(table(result))
+                console.print(summary(result), style="bold")
+                faults += [f"{' '.join(result.job)}: {fault}" for fault in result.faults()]
+        except armlite.ArmliteError as error:
+            pool.shutdown(cancel_futures=True)
+            sys.exit(str(error))
     console.print(CAVEAT)
-    sys.exit("\n".join(misses) or None)
+    sys.exit("\n".join(dict.fromkeys(faults)) or None)
 
 
 if __name__ == "__main__":

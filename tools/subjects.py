@@ -56,9 +56,13 @@ class Subject:
     def inputs(self) -> Arrays:
         return self.samples[0][0]
 
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: array.shape for name, array in self.inputs.items()}
+
     def load(self, backend: str, target: str | None, **keywords: Any) -> armlite.LoadedNetwork:
         """At the shape of its inputs, with only detection post-processing on another backend."""
-        keywords.setdefault("shapes", {name: array.shape for name, array in self.inputs.items()})
+        keywords.setdefault("shapes", self.shapes)
         model = armlite.load(
             self.path,
             backends=list(dict.fromkeys([backend, "reference"])),

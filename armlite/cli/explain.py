@@ -1,10 +1,13 @@
 """`armlite explain`."""
 
 import argparse
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
+from armlite.backend.registry import Registry
 from armlite.cli import flags, output
-from armlite.errors import require
+from armlite.errors import blame, require
 from armlite.insight import text
 from armlite.insight.explanation import explain
 from armlite.insight.report import backends_of
@@ -15,12 +18,21 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--html", type=Path, metavar="FILE", help="draw the graph and memory plan")
     parser.add_argument("--dot", type=Path, metavar="FILE", help="write the graph for Graphviz")
     parser.add_argument("--kernels", type=Path, metavar="DIR", help="write the generated source")
+    parser.add_argument(
+        "--for",
+        dest="gpu",
+        metavar="GPU",
+        help="one that is not here, under Mesa: mali-g52, mali-g610, adreno-660 or adreno-740",
+    )
     flags.add_json(parser)
 
 
 def execute(options: argparse.Namespace) -> None:
     output.check_targets(options.model, options.html, options.dot)
-    report = explain(options.model, **flags.load_keywords(options, options.backends))
+    keywords = flags.load_keywords(options, options.backends)
+    if options.gpu is not None:
+        keywords |= _standing_in(options, keywords.get("backend_options", {}))
+    report = explain(options.model, **keywords)
     if options.kernels:
         require(report.kernels, f"--kernels: {backends_of(report.devices)} generated no source")
         options.kernels.mkdir(parents=True, exist_ok=True)
@@ -32,3 +44,23 @@ def execute(options: argparse.Namespace) -> None:
     if options.kernels:
         written = text.count(len(report.kernels), "kernel")
         output.announce(options, f"wrote {written} to {options.kernels}")
+
+
+def _standing_in(options: argparse.Namespace, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords that put a profile of the GPU in the place of the OpenCL backend."""
+    for flag in ("device", "tuning_file"):
+        spelt = f"--{flag.replace('_', '-')}"
+        require(getattr(options, flag) is None, f"{spelt} is about a real device; drop it or --for")
+    require("opencl" in (options.backends or ["opencl"]), "--for needs opencl among the --backends")
+    registry = Registry((), ())
+    real: Any = registry.find("opencl")
+    require(
+        real, f"--for needs the opencl backend: {registry.problems.get('opencl', 'it is absent')}"
+    )
+    with blame("--for"):
+        plugin = real._for_gpu(options.gpu.strip().lower())
+    return {
+        "plugins": [plugin],
+        "disabled_plugins": ["opencl"],
+        "backend_options": {"opencl": {}, **given},
+    }

@@ -148,12 +148,17 @@ def _recipe(build: Build, evaluate: Evaluator) -> Recipe:
     def key(data: Array) -> tuple[object, ...]:
         return data.dtype, data.shape, zlib.crc32(np.ascontiguousarray(data).data)
 
-    layers = (layer for s in build.specializations for layer in s.state.graph.layers)
-    own = {key(t.data): t for layer in layers for t in layer.inputs if t.data is not None}
+    own = {
+        (key(t.data), s.state.factories.get(t)): t
+        for s in build.specializations
+        for layer in s.state.graph.layers
+        for t in layer.inputs
+        if t.data is not None
+    }
 
-    def held(constant: Tensor) -> Tensor:
+    def held(constant: Tensor, factory: str | None) -> Tensor:
         data = np.asarray(constant.data)
-        twin = own.get(key(data), constant)
+        twin = own.get((key(data), factory), constant)
         return twin if np.asarray(twin.data).tobytes() == data.tobytes() else constant
 
     recipe = build.request.recipe(build.candidates, evaluate)

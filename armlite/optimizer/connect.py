@@ -96,7 +96,8 @@ class _Connector:
             if how != "copy":
                 return home
         if key not in self._private:
-            self._private[key] = slot = _slots(tensor, [user])[0]
+            asked = self._state.factories.get(tensor) if tensor.is_constant else None
+            self._private[key] = slot = _slots(tensor, [user], asked)[0]
             if not tensor.is_constant:
                 self._steps.append(
                     Step(layer=None, backend=user.id, inputs=(home,), outputs=(slot,))

@@ -6,7 +6,7 @@ from functools import partial
 
 from armlite.errors import blame
 from armlite.graph.emitter import Evaluator, Memo
-from armlite.graph.graph import Graph, Layer
+from armlite.graph.graph import Graph
 from armlite.graph.tensor import Tensor, TensorInfo
 from armlite.optimizer.assign import Assignment, Held, Pin, resolve_held, resolve_pins
 from armlite.optimizer.candidate import Candidate
@@ -31,8 +31,8 @@ class Recipe:
     evaluate: Evaluator
     memo: Memo
     surveys: Sequence[Survey] = ()
-    held: Callable[[Tensor], Tensor] | None = None
-    """Gives an engine's own constant for one of equal content, so that new shapes share it."""
+    held: Callable[[Tensor, str | None], Tensor] | None = None
+    """Gives an engine's own constant for one of equal content and factory, to be shared."""
 
     def specialize(self, shapes: Shapes) -> Graph:
         """The one stage that can find fault with the shapes."""
@@ -52,7 +52,7 @@ class Recipe:
     def finish(self, graph: Graph) -> Specialization:
         state = assign_and_substitute(self.prepare(graph), self.candidates, self.memo)
         if self.held is not None:
-            state = state.with_layers(self._with_held)
+            state = self._with_held(state, self.held)
         return Specialization(state, self.candidates)
 
     def for_range(self) -> "Recipe":
@@ -78,11 +78,16 @@ class Recipe:
         specializer = self.specializer()
         return specializer.specialize(self.source, self.infos(shapes)), specializer.survey
 
-    def _with_held(self, layer: Layer) -> Layer:
-        held = self.held
-        assert held is not None
-        inputs = (
-            self.memo.get(("held", t), partial(held, t)) if t.is_constant else t
+    def _with_held(
+        self, state: Assignment, held: Callable[[Tensor, str | None], Tensor]
+    ) -> Assignment:
+        twins = {
+            t: self.memo.get(("held", t), partial(held, t, state.factories.get(t)))
+            for layer in state.graph.layers
             for t in layer.inputs
+            if t.is_constant
+        }
+        factories = {twins.get(t, t): factory for t, factory in state.factories.items()}
+        return replace(state, factories=factories).with_layers(
+            lambda layer: replace(layer, inputs=tuple(twins.get(t, t) for t in layer.inputs))
         )
-        return replace(layer, inputs=tuple(inputs))

@@ -83,9 +83,11 @@ def _check_factories(context: OptimizeContext, views: OptimizationViews) -> None
                 producer or view.layers[0],
                 f"{_show(tensor)} is stored as {element_type(dtype)}, but is also needed as it was",
             )
+    given = (tensor for part in views.substitutions for tensor in part.inputs or ())
+    new_constants = {t for t in given if t.is_constant}.difference(view.inputs)
     for tensor, factory in views.factories.items():
         producer = view.producer(tensor)
-        if (
+        if tensor not in new_constants and (
             producer is None
             or tensor in leaving
             or not failed.isdisjoint([producer, *view.readers(tensor)])
@@ -96,7 +98,8 @@ def _check_factories(context: OptimizeContext, views: OptimizationViews) -> None
                 f"{_show(tensor)} is given a factory, but is also needed outside the backend",
             )
         if factory not in context.factories:
-            raise _broken("private storage", producer, f"{factory!r} is not in context.factories")
+            fault = f"{factory!r} is not in context.factories"
+            raise _broken("private storage", producer or view.layers[0], fault)
 
 
 def _order(view: SubgraphView, substitutions: Sequence[Substitution]) -> list[Substitution | Layer]:

@@ -1,5 +1,9 @@
-"""OpenCL C 1.2 kernel templates, one file for each kernel family, and their renderer."""
+"""OpenCL C 1.2 kernel templates, one file for each kernel family, and their renderer.
 
+The folders `gpu` and `cpu` have what only those targets use. A name is looked for there first.
+"""
+
+import functools
 import math
 import threading
 from typing import Any
@@ -23,31 +27,35 @@ def _literal(value: float) -> str:
     return f"({value!r}f)"
 
 
-_ENVIRONMENT = jinja2.Environment(
-    loader=jinja2.PackageLoader(__name__, "."),
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    auto_reload=False,
-    bytecode_cache=BytecodeCache(),
-)
-_ENVIRONMENT.filters["literal"] = _literal
+@functools.cache
+def _environment(folder: str) -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(__name__, f) for f in (folder, ".")]),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+        bytecode_cache=BytecodeCache(),
+    )
+    environment.filters["literal"] = _literal
+    return environment
+
 
 _MOST_RENDERED = 1024
 _RENDERED: dict[tuple[str, str], str] = {}
 _LOCK = threading.Lock()
 
 
-def render(family: str, **parameters: Any) -> str:
-    """The source of one kernel. `kernel.cl` describes the parameters that all families take.
+def render(family: str, *, folder: str, **parameters: Any) -> str:
+    """The source of one kernel. `frame.cl` describes the parameters that all families take.
 
     The `repr` of a parameter must show all that a template reads of it, because a source that was
     rendered lately is found by that: a new shape of a range needs every one again.
     """
-    key = family, repr(parameters)
+    key = f"{folder}/{family}", repr(parameters)
     with _LOCK:
         source = _RENDERED.pop(key, None)
-    source = source or _ENVIRONMENT.get_template(f"{family}.cl").render(parameters)
+    source = source or _environment(folder).get_template(f"{family}.cl").render(parameters)
     with _LOCK:
         if len(key[1]) < 20_000:
             _RENDERED[key] = source

@@ -2,25 +2,18 @@
 
    A kernel sees a tensor as rows of `<name>_channels` elements: its last axis, and all the others
    flattened. It moves `t.width` channels at a time, from a multiple of that width. A tensor is
-   `ragged` when its last vector is partial. In an image a texel is four channels, and a line is
-   `<name>_pixels` rows. A tensor with a `ring` has only that many lines in memory at a time. One
-   that is `placed` is written into the longer rows of a concat's result.
+   `ragged` when its last vector reaches past its channels, and `partial` when that vector may then
+   not be moved whole. The rows of a `pitched` one lie `<name>_pitch` apart, from `<name>_start`:
+   they are padded, or part of a concat's result. A tensor with a `ring` has only that many lines in
+   memory at a time. An `image` is reached by a pixel and a line, which are given as `at`.
 
-   `t.stored` is the type in memory, `t.scalar` and `t.vector` are those in registers. They differ
-   for halves, which are computed as floats so that no device needs cl_khr_fp16, and for tensors
-   that are `converted` as they are read: integers to a wider type, less their `zero_point`, and
-   floats to halves for half arithmetic. #}
+   `t.stored` is the type in memory, of `t.size` bytes. `t.scalar` and `t.vector` are those in
+   registers. They differ for halves, which are computed as floats unless the kernel asks for half
+   arithmetic, and for integers that are `converted` to a wider type, less their `zero_point`. #}
+{% import "vectors.cl" as vectors %}
 
 {% macro lane(value, index, width) -%}
   {{ value }}{% if width > 1 %}.s{{ "%x" % index }}{% endif %}
-{%- endmacro %}
-
-{% macro stored_element(t, index, pointer=none) -%}
-  {% if t.stored == "half" -%}
-    vload_half(0, {{ pointer or t.name }} + ({{ index }}))
-  {%- else -%}
-    {{ pointer or t.name }}[{{ index }}]
-  {%- endif %}
 {%- endmacro %}
 
 {% macro converted(t, value, type) -%}
@@ -33,55 +26,68 @@
 
 {# One element of a buffer, by its flat index. #}
 {% macro element(t, index, pointer=none) -%}
-  {{ converted(t, stored_element(t, index, pointer), t.scalar) }}
+  {% set address = "%s + (%s)" % (pointer, index) if pointer else vectors.address(t, index) %}
+  {% if t.stored == "half" -%}
+    {{ "*(%s)" % address if t.scalar == "half" else "vload_half(0, %s)" % address }}
+  {%- else -%}
+    {{ converted(t, "*(%s)" % address, t.scalar) }}
+  {%- endif %}
 {%- endmacro %}
 
 {% macro extent(t, c) -%}
   ({{ c }}) + {{ t.width }} <= {{ t.name }}_channels, {{ t.name }}_channels % {{ t.width }}
 {%- endmacro %}
 
-{# The vector of a buffer at a flat index, which is channel c of its row. Missing lanes are read as zero. #}
-{% macro load_at(t, index, c, start=none) -%}
-  {% set id, pointer = t.stored ~ "_" ~ t.width, (start or t.name) ~ " + (" ~ index ~ ")" %}
-  {% set value = "load_some_%s(%s, %s)" % (id, pointer, extent(t, c)) if t.ragged else "load_%s(%s)" % (id, pointer) %}
-  {% if t.scalar == t.stored == "half" and t.width > 1 and not t.ragged -%}
-    vload{{ t.width }}(0, {{ pointer }})
-  {%- else -%}
-    {{ converted(t, value, t.vector) }}
-  {%- endif %}
+{# The vector at an address, which is channel c of its row. What missing lanes hold is not defined. #}
+{% macro load_from(t, address, c, convert=true) -%}
+  {% set id = vectors.name(t) %}
+  {% set value = "load_some_%s(%s, %s)" % (id, address, extent(t, c)) if t.partial else "load_%s(%s)" % (id, address) %}
+  {{- converted(t, value, t.vector) if convert else value }}
+{%- endmacro %}
+
+{% macro load_at(t, index, c) -%}
+  {{ load_from(t, vectors.address(t, index), c) }}
 {%- endmacro %}
 
 {% macro store_at(t, index, c, value) -%}
-  {% set id, pointer = t.stored ~ "_" ~ t.width, t.name ~ " + (" ~ index ~ ")" %}
-  {{ "store_some_%s(%s, %s, %s);" % (id, pointer, value, extent(t, c)) if t.ragged else "store_%s(%s, %s);" % (id, pointer, value) }}
+  {% set id, address = vectors.name(t), vectors.address(t, index) %}
+  {{- "store_some_%s(%s, %s, %s);" % (id, address, value, extent(t, c)) if t.partial else "store_%s(%s, %s);" % (id, address, value) }}
 {%- endmacro %}
 
-{% macro texel_of(t, row, c) -%}
-  (int2)(({{ row }}) % {{ t.name }}_pixels * ({{ t.name }}_channels / 4) + (({{ c }}) >> 2), ({{ row }}) / {{ t.name }}_pixels)
+{% macro pitch(t) -%}
+  {{ t.name }}_{{ "pitch" if t.pitched else "channels" }}
 {%- endmacro %}
 
-{% macro load(t, row, c) -%}
-  {% if t.image -%}
-    read_image{{ "h" if t.scalar == "half" else "f" }}({{ t.name }}, texel, {{ texel_of(t, row, c) }})
-  {%- else -%}
-    {{ load_at(t, "(" ~ row ~ ") * " ~ t.name ~ "_channels + " ~ c, c) }}
-  {%- endif %}
+{% macro index_of(t, row, c) -%}
+  ({{ row }}) * {{ pitch(t) }}{{ " + %s_start" % t.name if t.pitched else "" }} + {{ c }}
 {%- endmacro %}
 
-{% macro store(t, row, c, value) -%}
-  {% if t.image -%}
-    write_imagef({{ t.name }}, {{ texel_of(t, row, c) }}, {{ value }});
-  {%- elif t.placed -%}
-    {{ store_at(t, "(%s) * %s_pitch + %s_start + %s" % (row, t.name, t.name, c), c, value) }}
-  {%- else -%}
-    {{ store_at(t, "(" ~ row ~ ") * " ~ t.name ~ "_channels + " ~ c, c, value) }}
-  {%- endif %}
+{% macro texel(t, at, c) -%}
+  (int2)({{ at[0] }}, ({{ at[1] }}) * ({{ t.name }}_channels / 4) + (({{ c }}) >> 2))
+{%- endmacro %}
+
+{% macro load(t, row, c, at=none) -%}
+  {{ "read_%s(%s, %s)" % (vectors.name(t), t.name, texel(t, at, c)) if t.image else load_at(t, index_of(t, row, c), c) }}
+{%- endmacro %}
+
+{% macro store(t, row, c, value, at=none) -%}
+  {{ "write_%s(%s, %s, %s);" % (vectors.name(t), t.name, texel(t, at, c), value) if t.image else store_at(t, index_of(t, row, c), c, value) }}
+{%- endmacro %}
+
+{# The vector at pixel `ix` of a line, in a tensor that is `x_input` pixels wide. #}
+{% macro load_pixel(t, ix, line_index, c) -%}
+  {{ load(t, "%s * x_input + %s" % (line(t, line_index), ix), c, (ix, line_index)) }}
 {%- endmacro %}
 
 {# Where a line of pixels is kept. #}
 {% macro line(t, index) -%}
   ({{ index }}){{ " %% %d" % t.ring if t.ring else "" }}
 {%- endmacro %}
+
+{# Defines `image` and `oy` for a `line` of a result that has `batch` images of `lines` each. #}
+{% macro image_and_row(lines, line_index="line") %}
+    const int image = batch == 1 ? 0 : (uint)({{ line_index }}) / {{ lines }}, oy = {{ line_index }} - image * {{ lines }};
+{% endmacro %}
 
 {# Take a flat index apart into coordinates, and add each times its step. #}
 {% macro offset(terms, index) -%}

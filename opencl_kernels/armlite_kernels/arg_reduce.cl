@@ -7,7 +7,7 @@
 {% from "expressions.cl" import binary %}
 
 {% block locals %}
-  __local int places[{{ most_lanes }}];
+  __local int places[{{ group_size }}];
 {% endblock %}
 
 {% block body %}
@@ -17,17 +17,17 @@
       const {{ x.scalar }} value = {{ access.element(x, "first + i * inner") }};
       best = {{ binary(kind, "best", "value", x.scalar) }};
     }
-  {% if mapping == "group" %}
-{{ combine.across_group(kind, "best", x.scalar) }}
+  {% if cooperates %}
+{{ combine.across_lanes(kind, "best", x.scalar, most_lanes) }}
   {% endif %}
     int place = {{ "0" if last else "count - 1" }};
     for (int i = lane; i < count; i += lanes) {
       const {{ x.scalar }} value = {{ access.element(x, "first + i * inner") }};
       if (value == best{{ " || isnan(value)" if x.scalar == "float" else "" }}) place = {{ "max" if last else "min" }}(place, i);
     }
-  {% if mapping == "group" %}
-{{ combine.across_group("max" if last else "min", "place", "int", "places") }}
+  {% if cooperates %}
+{{ combine.across_lanes("max" if last else "min", "place", "int", most_lanes, "places") }}
   {% endif %}
-    if (lane == 0)
+    if (lane == 0 && active)
 {{ finish(epilogue, "place", "item / channels", "item % channels") }}
 {% endblock %}

@@ -1,20 +1,20 @@
-{# Combining partial results: those of a work-group's lanes, and those of a vector's. #}
+{# Combining partial results: those of an item's lanes, and those of a vector's. #}
 {% from "expressions.cl" import binary %}
 
-{# Afterwards every lane has the whole group's `value`. `lanes` is a power of two.
+{# Afterwards every lane has the `value` of all its item's lanes. `lanes` is a power of two.
    The count of rounds is a constant, because Intel's compiler skips the second of two loops with
    barriers that both start from `lanes`. #}
-{% macro across_group(kind, value, type, partials="partials") %}
-    {{ partials }}[lane] = {{ value }};
+{% macro across_lanes(kind, value, type, most_lanes, partials="partials") %}
+    {{ partials }}[slot] = {{ value }};
     barrier(CLK_LOCAL_MEM_FENCE);
-    for (int distance = sizeof({{ partials }}) / sizeof({{ type }}) / 2; distance > 0; distance /= 2) {
+    for (int distance = {{ most_lanes // 2 }}; distance > 0; distance /= 2) {
       if (lane < distance && distance < lanes) {
-        const {{ type }} mine = {{ partials }}[lane], theirs = {{ partials }}[lane + distance];
-        {{ partials }}[lane] = {{ binary(kind, "mine", "theirs", type) }};
+        const {{ type }} mine = {{ partials }}[slot], theirs = {{ partials }}[slot + distance * lane_step];
+        {{ partials }}[slot] = {{ binary(kind, "mine", "theirs", type) }};
       }
       barrier(CLK_LOCAL_MEM_FENCE);
     }
-    {{ value }} = {{ partials }}[0];
+    {{ value }} = {{ partials }}[slot - lane * lane_step];
     barrier(CLK_LOCAL_MEM_FENCE);
 {% endmacro %}
 

@@ -4,7 +4,7 @@
 {% import "access.cl" as access %}
 
 {% block body %}
-    const int c = item % vectors * {{ width }}, row = item / vectors;
+    const int c = vector * {{ width }};
     const {{ x.vector }} value = {{ access.load_at(x, "x_start + row * x_pitch + c", "c") }};
     {{ access.store_at(y, "y_start + row * y_pitch + c", "c", "value") }}
 {% endblock %}

@@ -2,5 +2,9 @@
 {% extends "kernel.cl" %}
 {% from "epilogue.cl" import finish %}
 {% block body %}
-{{ finish(epilogue, none, "item / vectors", "item % vectors * " ~ width) }}
+  {% if by_pixels %}
+{{ finish(epilogue, none, "line * tile_end + tile", "vector * " ~ width, ("tile", "line")) }}
+  {% else %}
+{{ finish(epilogue, none, "row", "vector * " ~ width) }}
+  {% endif %}
 {% endblock %}

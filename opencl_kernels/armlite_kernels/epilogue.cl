@@ -2,41 +2,43 @@
    were fused into it, and a store of every value that another kernel needs. #}
 {% import "access.cl" as access %}
 {% import "expressions.cl" as expressions %}
+{% import "quantization.cl" as quantization %}
+{% import "rounding.cl" as rounding %}
 
-{% macro finish(epilogue, value, row, c) %}
+{% macro fetch(load, row, c, at) %}
+  {% set t, from_row = load.operand, access.offset(load.terms, row) %}
+      const {{ load.vector }} {{ t.name }}_value = {{ access.element(t, from_row) if load.splat else access.load(t, from_row, c, at) }};
+{% endmacro %}
+
+{# The loads that are the same for all rows, for a `finish` that is `prepared`. #}
+{% macro prepare(epilogue, c) %}
+  {% for load in epilogue.loads if load.by_channel %}
+{{ fetch(load, "0", c, none) -}}
+  {% endfor %}
+{% endmacro %}
+
+{# `at` is the pixel and the line that make up `row`, for a kernel that may have images. #}
+{% macro finish(epilogue, value, row, c, at=none, prepared=false) %}
     {
-      const {{ epilogue.kernel.index_type }} out_row = {{ row }}, out_c = {{ c }};
+      const {{ epilogue.kernel.target.index_type }} out_row = {{ row }}, out_c = {{ c }};
   {% if value %}
       const {{ epilogue.vector }} computed = convert_{{ epilogue.vector }}({{ value }});
   {% endif %}
-  {% for load in epilogue.loads %}
-    {% set t, from_row = load.operand, access.offset(load.terms, "out_row") %}
-    {% if load.splat %}
-      const {{ load.vector }} {{ t.name }}_value = {{ access.element(t, from_row) }};
-    {% else %}
-      const {{ load.vector }} {{ t.name }}_value = {{ access.load(t, from_row, "out_c") }};
-    {% endif %}
+  {% for load in epilogue.loads if not (prepared and load.by_channel) %}
+{{ fetch(load, "out_row", "out_c", at) -}}
   {% endfor %}
   {% for step in epilogue.steps %}
-{{ expressions.evaluate(step) }}
-  {%- endfor %}
+    {% if quantization[step.macro] is defined %}
+{{ quantization[step.macro](step, epilogue.kernel.target.spelling()) -}}
+    {% else %}
+{{ expressions[step.macro](step, step.vector, step.name, step.arguments[0], step.arguments[-1]) -}}
+    {% endif %}
+    {% if step.to_half and not loop.last %}
+{{ rounding.to_half(step.name, step.width) -}}
+    {% endif %}
+  {% endfor %}
   {% for t, name in epilogue.stores %}
-      {{ access.store(t, "out_row - (out_line - " ~ access.line(t, "out_line") ~ ") * x_output" if t.ring else "out_row", "out_c", name) }}
+      {{ access.store(t, "out_row - (out_line - " ~ access.line(t, "out_line") ~ ") * x_output" if t.ring else "out_row", "out_c", name, at) }}
   {% endfor %}
     }
-{% endmacro %}
-
-{# `finish` for each of `count` sums, where `value`, `row` and `wanted` are in terms of i. #}
-{% macro finish_each(epilogue, count, value, row, c, wanted) %}
-  {% if epilogue.is_long and count > 2 %}
-      {{ epilogue.vector }} results[{{ count }}];
-      #pragma unroll
-      for (int i = 0; i < {{ count }}; ++i) results[i] = convert_{{ epilogue.vector }}({{ value }});
-      #pragma unroll 1
-  {% else %}
-      #pragma unroll
-  {% endif %}
-      for (int i = 0; i < {{ count }}; ++i)
-        if ({{ wanted }})
-{{ finish(epilogue, "results[i]" if epilogue.is_long and count > 2 else value, row, c) }}
 {% endmacro %}

@@ -1,4 +1,10 @@
-{# exp and erf for CPUs, whose drivers call a library for them, some lane by lane. #}
+{# exp and erf. A driver's own are several times as long, or are called lane by lane. A `rough` one
+   is good enough for a float16 result. #}
+{% import "rounding.cl" as rounding %}
+
+{% macro name(function, width, rough) -%}
+  {{ "native_exp" if rough and function == "exp" else "%s%s_%d" % ("rough_" if rough else "", function, width) }}
+{%- endmacro %}
 
 {% macro helpers(width) %}
 {% set n = width if width > 1 else "" %}
@@ -10,13 +16,13 @@
 static {{ F }} exp_{{ width }}({{ F }} x) {
   x = x < ({{ F }})(-104.0f) ? ({{ F }})(-104.0f) : x;
   x = x > ({{ F }})(89.0f) ? ({{ F }})(89.0f) : x;
-  const {{ F }} shifted = x * M_LOG2E_F + 12582912.0f, k = shifted - 12582912.0f;
+{{ rounding.nearest("x * M_LOG2E_F", F, I) -}}
   const {{ F }} r = (x - k * 0.693359375f) + k * 2.12194440e-4f;
   {{ F }} sum = 1.0f / 5040.0f;
   {% for divisor in (720, 120, 24, 6, 2, 1, 1) %}
   sum = sum * r + 1.0f / {{ divisor }}.0f;
   {% endfor %}
-  const {{ I }} power = as_{{ I }}(shifted) - 0x4b400000, part = power >> 1;
+  const {{ I }} part = power >> 1;
   // A result that is too small for a normal float is zero, because such ones are slow to compute.
   sum = x < ({{ F }})(-87.3f) ? ({{ F }})(0) : sum;
   return sum * as_{{ F }}((part + 127) << 23) * as_{{ F }}((power - part + 127) << 23);
@@ -33,6 +39,12 @@ static {{ F }} erf_{{ width }}({{ F }} given) {
   const {{ F }} q = (((((0.00012841068f * x - 0.0023456193f) * x + 0.019316413f) * x - 0.09764238f) * x - 0.64462f) * x - 1.1231027f) * x - 0.0013397337f;
   const {{ F }} y = x >= ({{ F }})(1.0f) ? 1.0f - exp_{{ width }}(q) : x * p;
   return as_{{ F }}(as_{{ I }}(y) | sign);
+}
+
+// tanh(x * P(x^2)), which is within 4e-5.
+static {{ F }} rough_erf_{{ width }}({{ F }} x) {
+  const {{ F }} s = fmin(x * x, 16.0f), power = x * ((-0.00357295f * s + 0.20816238f) * s + 2.25628676f);
+  return s < ({{ F }})(1e-4f) ? 1.1283791f * x : 1.0f - 2.0f * native_recip(1.0f + native_exp(power));
 }
 #endif
 {% endmacro %}

@@ -5,7 +5,7 @@
 {% from "epilogue.cl" import finish %}
 
 {% block body %}
-    const int c = item % vectors * {{ width }}, row = item / vectors;
+    const int c = vector * {{ width }};
     const int index = start + {{ access.offset(rows, "row") }};
   {% if contiguous %}
     const {{ x.vector }} value = {{ access.load_at(x, "index + c", "c") }};

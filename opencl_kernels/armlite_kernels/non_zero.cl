@@ -11,13 +11,13 @@
     counts[item] = position;
   {% else %}
     int total = 0;
-    for (int other = 0; other < items; ++other) {
+    for (int other = 0; other < item_end; ++other) {
       total += counts[other];
       if (other < item) position = total;
     }
     for (int i = item * chunk; i < end; ++i)
       if ({{ access.element(x, "i") }} != 0) {
-    {% for axis in axes %}
+    {% for axis in input_axes %}
         y[{{ "position * %d + %d" % (loop.length, loop.index0) if transposed else "%d * total + position" % loop.index0 }}] = i / {{ axis }}_unit % {{ axis }}_size;
     {% endfor %}
         ++position;

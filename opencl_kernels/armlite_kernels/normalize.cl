@@ -17,8 +17,8 @@
       }
       {{ name }}_sum += part;
     }
-  {% if mapping == "group" %}
-{{ combine.across_group("sum", name ~ "_sum", x.vector) }}
+  {% if cooperates %}
+{{ combine.across_lanes("sum", name ~ "_sum", x.vector, most_lanes) }}
   {% endif %}
 {{ combine.across_vector("sum", name ~ "_sum", x) }}
     const float {{ name }} = {{ name }}_sum_1 / (float)x_channels;
@@ -32,6 +32,6 @@
   {% endif %}
 {{ row_mean("variance", "(value - mean) * (value - mean)") }}
     const float scale = 1.0f / sqrt(variance + {{ epsilon | literal }});
-    for (int c = lane * {{ width }}; c < x_channels; c += lanes * {{ width }})
+    for (int c = lane * {{ width }}; c < x_channels && active; c += lanes * {{ width }})
 {{ finish(epilogue, "(" ~ access.load(x, "item", "c") ~ " - mean) * scale", "item", "c") }}
 {% endblock %}

@@ -15,10 +15,10 @@
 {%- endmacro %}
 
 {% block body %}
-    const int c = item % vectors * {{ width }}, row = item / vectors;
+    const int c = vector * {{ width }};
     int from_row = 0;
     bool filled = false;
-  {% for axis in axes %}
+  {% for axis in padded_axes %}
     const int {{ axis }} = row / {{ axis }}_unit % {{ axis }}_output - {{ axis }}_before;
     from_row = from_row * {{ axis }}_input + {{ source(axis, axis ~ "_input") }};
     {% if mode == "constant" %}

@@ -5,17 +5,14 @@
 {% from "expressions.cl" import binary, mean %}
 
 {% block body %}
-    const int c = item % vectors * {{ width }}, pixel = {{ "out_line * x_output + " if mapping == "line" else "" }}item / vectors;
-    const int line = {{ "out_line" if mapping == "line" else "pixel / x_output" }};
-    const int top = line % y_output * y_stride - y_before;
-    const int left = (pixel - line * x_output) * x_stride - x_before;
+{{ access.image_and_row("y_output") -}}
+    const int c = vector * {{ width }}, top = oy * y_stride - y_before, left = tile * x_stride - x_before;
     const int first_y = max(top, 0), end_y = min(top + y_taps, y_input);
     const int first_x = max(left, 0), end_x = min(left + x_taps, x_input);
 
-    const {{ x.vector }} start = {{ "0" if kind != "max" else "-INFINITY" if x.scalar == "float" else "INT_MIN" }};
+    const {{ x.vector }} start = {{ "0" if kind != "max" else "INT_MIN" if x.scalar == "int" else "(%s)-INFINITY" % x.scalar }};
     {{ x.vector }} result = start;
     for (int iy = first_y; iy < end_y; ++iy) {
-      const int row = {{ access.line(x, "line / y_output * y_input + iy") }} * x_input;
       {{ x.vector }} part = start;  // Summing line by line keeps the error of a large window small.
   {% if short_rows %}
       #pragma unroll
@@ -24,7 +21,7 @@
   {% else %}
       for (int ix = first_x; ix < end_x; ++ix) {
   {% endif %}
-        const {{ x.vector }} value = {{ access.load(x, "row + ix", "c") }};
+        const {{ x.vector }} value = {{ access.load_pixel(x, "ix", "image * y_input + iy", "c") }};
         part = {{ binary("max" if kind == "max" else "sum", "value * value" if kind == "l2" else "value", "part", x.vector) }};
       }
       result = {{ binary("max" if kind == "max" else "sum", "part", "result", x.vector) }};
@@ -37,5 +34,5 @@
     {% endif %}
     result = {{ mean("result", "count", x.vector) }};
   {% endif %}
-{{ finish(epilogue, "sqrt(result)" if kind == "l2" else "result", "pixel", "c") }}
+{{ finish(epilogue, "sqrt(result)" if kind == "l2" else "result", "line * x_output + tile", "c", ("tile", "line")) }}
 {% endblock %}

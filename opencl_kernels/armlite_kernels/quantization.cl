@@ -1,69 +1,54 @@
-{# The steps of an epilogue that convert to, from and between quantized integers. #}
-{% from "access.cl" import lane %}
+{# The steps of an epilogue that convert to, from and between quantized integers. Each target's
+   rounding.cl has the parts that it does in its own way. #}
+{% import "rounding.cl" as rounding %}
 
-{% macro evaluate(step) %}
-  {% set T, y, kind, n = step.vector, step.name, step.kind, step.width if step.width > 1 else "" %}
-  {% set x, I, F, W = step.arguments[0], "int" ~ n, "float" ~ n, "long" ~ n %}
-  {% if kind in ("half_even", "half_away") %}
-    {% set scale, zero_point = step.arguments[1:] %}
-      // One correction makes the quotient exact, whatever the device's own division gives.
-      const {{ F }} {{ y }}_inverse = 1.0f / {{ scale }}, {{ y }}_rough = {{ x }} * {{ y }}_inverse;
-      {{ F }} {{ y }}_steps = fma(fma(-{{ y }}_rough, {{ scale }}, {{ x }}), {{ y }}_inverse, {{ y }}_rough);
-      {{ y }}_steps = {{ y }}_steps == {{ y }}_steps ? {{ y }}_steps : {{ y }}_rough;
-      {{ y }}_steps = {{ y }}_steps == {{ y }}_steps ? {{ y }}_steps : ({{ F }})(0);
-      {{ y }}_steps = {{ y }}_steps < ({{ F }})(-1e6f) ? ({{ F }})(-1e6f) : {{ y }}_steps;
-      {{ y }}_steps = {{ y }}_steps > ({{ F }})(1e6f) ? ({{ F }})(1e6f) : {{ y }}_steps;
-    {% if kind == "half_even" %}
-      // Beside 1.5 * 2^23 a float has no fraction left, and its low bits are the integer.
-      {{ I }} {{ y }}_whole = as_{{ I }}({{ y }}_steps + 12582912.0f) - 0x4b400000;
-    {% else %}
-      {{ I }} {{ y }}_whole = convert_{{ I }}({{ y }}_steps + copysign(({{ F }})(0.49999997f), {{ y }}_steps));
-    {% endif %}
-      {{ y }}_whole = max({{ y }}_whole + convert_{{ I }}({{ zero_point }}), ({{ I }})({{ step.numbers[0] }}));
-      {{ T }} {{ y }} = convert_{{ T }}(min({{ y }}_whole, ({{ I }})({{ step.numbers[1] }})));
-  {% elif kind == "dequantize" %}
-    {% set scale, zero_point = step.arguments[1:] %}
+{% macro quantize(step, device) %}
+  {% set y, I = step.name, "int" ~ (step.width if step.width > 1 else "") %}
+{{ rounding.quotient(step) -}}
+      {{ y }}_whole = max({{ y }}_whole + convert_{{ I }}({{ step.arguments[2] }}), ({{ I }})({{ step.numbers[0] }}));
+      {{ step.vector }} {{ y }} = convert_{{ step.vector }}(min({{ y }}_whole, ({{ I }})({{ step.numbers[1] }})));
+{% endmacro %}
+
+{% macro dequantize(step, device) %}
+  {% set (x, scale, zero_point), n = step.arguments, step.width if step.width > 1 else "" %}
+  {% set steps = "convert_float%s(convert_int%s(%s) - convert_int%s(%s))" % (n, n, x, n, zero_point) %}
+  {% if device.get("has_fma", true) %}
       // An fma, so that no compiler fuses the product with a sum after it and rounds differently.
-      {{ T }} {{ y }} = fma(convert_{{ F }}(convert_{{ I }}({{ x }}) - convert_{{ I }}({{ zero_point }})), {{ scale }}, ({{ F }})(0));
-  {% elif kind == "lookup" %}
-      {{ T }} {{ y }};
-    {% for i in range(step.width) %}
-      {{ lane(y, i, step.width) }} = {{ step.arguments[1] }}[{{ lane(x, i, step.width) }} + {{ step.numbers[0] }}];
-    {% endfor %}
+      {{ step.vector }} {{ step.name }} = fma({{ steps }}, {{ scale }}, (float{{ n }})(0));
   {% else %}
-    {% set multiplier, shift = step.arguments[1:] %}
-    {% set zero_in, left_shift, low, high, zero_out, may_grow = step.numbers %}
+      {{ step.vector }} {{ step.name }} = {{ steps }} * {{ scale }};
+  {% endif %}
+{% endmacro %}
+
+{% macro rescale(step, device) %}
+  {% set T, y, n = step.vector, step.name, step.width if step.width > 1 else "" %}
+  {% set (x, multiplier, shift), I, W = step.arguments, "int" ~ n, "long" ~ n %}
+  {% set zero_in, left_shift, low, high, zero_out, may_grow, positive, shrinks = step.numbers %}
       const {{ I }} {{ y }}_shift = clamp({{ shift }}, ({{ I }})(-31), ({{ I }})(30));
       u{{ I }} {{ y }}_in = (as_u{{ I }}(convert_{{ I }}({{ x }})) - (uint){{ zero_in | literal }}) << {{ left_shift }};
-    {% if kind == "rescale_single" %}
+  {% set scaled = rounding.scaled_down(step, device) if shrinks else "" %}
+  {% if step.symbol == "single" and not scaled %}
       const {{ W }} {{ y }}_product = convert_{{ W }}(as_{{ I }}({{ y }}_in)) * convert_{{ W }}({{ multiplier }});
       const {{ W }} {{ y }}_scaled = (({{ y }}_product >> convert_{{ W }}(30 - {{ y }}_shift)) + 1) >> 1;
       {{ T }} {{ y }} = convert_{{ T }}(min(max({{ y }}_scaled + {{ zero_out }}, ({{ W }})({{ (low + zero_out) | literal }})), ({{ W }})({{ (high + zero_out) | literal }})));
+  {% else %}
+    {% if scaled %}
+{{ scaled -}}
     {% else %}
-      {% if kind == "rescale_down" and step.width > 1 %}
-        {% set H = "long" ~ (step.width // 2 if step.width > 2 else "") %}
-      // Both roundings are one sum here, whose upper half is all that is needed. Even and odd lanes
-      // go apart, which is how processors multiply to 64 bits.
-      const {{ H }} {{ y }}_pairs = as_{{ H }}({{ y }}_in), {{ y }}_by = as_{{ H }}({{ multiplier }});
-        {% for side, up in (("even", 32), ("odd", 0)) %}
-      {{ H }} {{ y }}_{{ side }} = ({{ y }}_pairs << {{ up }} >> 32) * ({{ y }}_by << {{ up }} >> 32);
-          {% if low < 0 %}
-      {{ y }}_{{ side }} += {{ y }}_{{ side }} >> 63 << 31;
-          {% endif %}
-      {{ y }}_{{ side }} += (({{ H }})(1L << 30) << (as_{{ H }}(-{{ shift }}) << {{ up }} >> 32)) + (1L << 30);
-        {% endfor %}
-      const {{ I }} {{ y }}_scaled = ({{ I }})({% for i in range(step.width) %}as_{{ I }}({{ y }}_{{ "odd" if i % 2 else "even" }}).s{{ "%x" % (i // 2 * 2 + 1) }}{{ "" if loop.last else ", " }}{% endfor %}) >> (-1 - {{ shift }});
-      {% else %}
-        {% if may_grow %}
+      {% if may_grow %}
       {{ y }}_in <<= as_u{{ I }}(max({{ y }}_shift, ({{ I }})(0)));
-        {% endif %}
+      {% endif %}
+      {% set narrow = rounding.high_half(step, device, true) if positive else "" %}
+      {% if narrow %}
+{{ narrow -}}
+      {% else %}
       const {{ W }} {{ y }}_product = convert_{{ W }}(as_{{ I }}({{ y }}_in)) * convert_{{ W }}({{ multiplier }});
       const {{ I }} {{ y }}_high = convert_{{ I }}(as_u{{ W }}({{ y }}_product + (1 << 30)) >> 31);
+      {% endif %}
       const u{{ I }} {{ y }}_right = as_u{{ I }}(max(-{{ y }}_shift, ({{ I }})(0)));
       const u{{ I }} {{ y }}_size = (abs({{ y }}_high) + (((u{{ I }})(1) << {{ y }}_right) >> 1)) >> {{ y }}_right;
       const {{ I }} {{ y }}_scaled = as_{{ I }}({{ y }}_high < ({{ I }})(0) ? -{{ y }}_size : {{ y }}_size);
-      {% endif %}
-      {{ T }} {{ y }} = convert_{{ T }}(min(max({{ y }}_scaled, ({{ I }})((int){{ [low, -2147483648] | max | literal }})), ({{ I }})((int){{ [high, 2147483647] | min | literal }})) + {{ zero_out }});
     {% endif %}
+      {{ T }} {{ y }} = convert_{{ T }}(min(max({{ y }}_scaled, ({{ I }})((int){{ [low, -2147483648] | max | literal }})), ({{ I }})((int){{ [high, 2147483647] | min | literal }})) + {{ zero_out }});
   {% endif %}
 {% endmacro %}

@@ -6,20 +6,19 @@
 {% from "expressions.cl" import mean %}
 
 {% block body %}
-    const int c = item % vectors * {{ width }}, pixel = item / vectors;
-    const int down = pixel / x_output % y_output, across = y_output + pixel % x_output;
-    const int image = pixel / (x_output * y_output) * y_input;
-    const int top = (image + sources[2 * down]) * x_input, left = sources[2 * across];
+{{ access.image_and_row("y_output") -}}
+    const int c = vector * {{ width }}, column = y_output + tile;
+    const int2 down = {{ access.load(sources, "oy", "0") }} + image * y_input, beside = {{ access.load(sources, "column", "0") }};
+  {% set row, at = "line * x_output + tile", ("tile", "line") %}
   {% if kind == "nearest" %}
-{{ finish(epilogue, access.load(x, "top + left", "c"), "pixel", "c") }}
+{{ finish(epilogue, access.load_pixel(x, "beside.x", "down.x", "c"), row, "c", at) }}
   {% else %}
-    const int bottom = (image + sources[2 * down + 1]) * x_input, right = sources[2 * across + 1];
-    const {{ x.scalar }} dy = shares[down], dx = shares[across], one = {{ 1024 if x.converted else 1 }};
-    const {{ x.vector }} at_left = {{ access.load(x, "top + left", "c") }} * (one - dy)
-        + {{ access.load(x, "bottom + left", "c") }} * dy;
-    const {{ x.vector }} at_right = {{ access.load(x, "top + right", "c") }} * (one - dy)
-        + {{ access.load(x, "bottom + right", "c") }} * dy;
+    const {{ x.scalar }} dy = {{ access.element(shares, "oy") }}, dx = {{ access.element(shares, "column") }}, one = {{ 1024 if x.converted else 1 }};
+    const {{ x.vector }} at_left = {{ access.load_pixel(x, "beside.x", "down.x", "c") }} * (one - dy)
+        + {{ access.load_pixel(x, "beside.x", "down.y", "c") }} * dy;
+    const {{ x.vector }} at_right = {{ access.load_pixel(x, "beside.y", "down.x", "c") }} * (one - dy)
+        + {{ access.load_pixel(x, "beside.y", "down.y", "c") }} * dy;
     const {{ x.vector }} mixed = at_left * (one - dx) + at_right * dx;
-{{ finish(epilogue, mean("mixed", "(one * one)", x.vector) if x.converted else "mixed", "pixel", "c") }}
+{{ finish(epilogue, mean("mixed", "(one * one)", x.vector) if x.converted else "mixed", row, "c", at) }}
   {% endif %}
 {% endblock %}

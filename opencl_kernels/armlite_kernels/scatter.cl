@@ -6,7 +6,7 @@
 {% from "expressions.cl" import binary %}
 
 {% block body %}
-    const int c = item % vectors * {{ width }}, row = item / vectors;
+    const int c = vector * {{ width }};
     const int element = row * channels + c, position = element / inner;
     {{ x.vector }} value = {{ access.load_at(x, "element", "c") }};
     for (int i = 0; i < count; ++i)

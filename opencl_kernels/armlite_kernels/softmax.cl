@@ -3,6 +3,7 @@
 {% extends "kernel.cl" %}
 {% import "access.cl" as access %}
 {% import "combine.cl" as combine %}
+{% import "functions.cl" as functions %}
 {% from "epilogue.cl" import finish %}
 
 {% macro each_value() %}
@@ -24,8 +25,8 @@
 {%- endmacro %}
 
 {% macro settle(kind, value) %}
-  {% if mapping == "group" %}
-{{ combine.across_group(kind, value, x.vector) }}
+  {% if cooperates %}
+{{ combine.across_lanes(kind, value, x.vector, most_lanes) }}
   {% endif %}
   {% if along_channels %}
 {{ combine.across_vector(kind, value, x) }}
@@ -35,7 +36,7 @@
 
 {% block body %}
   {# The peak goes first, because a masked logit times beta can overflow. #}
-  {% set power = "exp" ~ suffix ~ "((value - peak) * " ~ (beta | abs | literal) ~ ")" %}
+  {% set power = functions.name("exp", width, rough) ~ "((value - peak) * " ~ (beta | abs | literal) ~ ")" %}
     const {{ x.vector }} lowest = -INFINITY, nothing = 0;
     {{ x.vector }} peak = lowest, total = 0, lost = 0;
   {% call each_value() %}
@@ -44,13 +45,19 @@
   {% endcall %}
 {{ settle("max", "peak") }}
   {% call each_value() %}
+    {% if compensated %}
       // Kahan's summation: after a term of one, a long tail of tiny ones would round away.
       const {{ x.vector }} term = {{ inside(power, "nothing") }} - lost, next = total + term;
       lost = (next - total) - term;
       total = next;
+    {% else %}
+      total += {{ inside(power, "nothing") }};
+    {% endif %}
   {% endcall %}
 {{ settle("sum", "total") }}
+    const {{ x.vector }} inverse = 1.0f / total;
+    if (active)
   {% call each_value() %}
-{{ finish(epilogue, power ~ " / total", "row", "c") }}
+{{ finish(epilogue, power ~ " * inverse", "row", "c") }}
   {% endcall %}
 {% endblock %}

@@ -5,7 +5,7 @@
 {% from "epilogue.cl" import finish %}
 
 {% block body %}
-    const int c = item % vectors * {{ width }}, row = item / vectors;
+    const int c = vector * {{ width }};
     const int element = row * channels + c;
     const {{ indices.scalar }} given = indices[element / inner % count];
     {{ x.vector }} value = 0;

@@ -11,12 +11,10 @@ import pytest
 import armlite
 from armlite import ArmliteError, ops
 from armlite.backend.cache import Cache
-from armlite_backends.opencl import targets
-from armlite_backends.opencl.driver import devices
-from armlite_backends.opencl.launch import building
-from armlite_backends.opencl.targets.cpu import workers
+from armlite_backends.opencl.targets.cpu import batch_building, processor, workers
 from support.backends import variant
 from support.networks import DENSE_OF_X, RELU, X, chain, dense, load_on
+from support.targets import target_here
 
 
 @pytest.fixture
@@ -127,10 +125,12 @@ def reductions():
 def test_workers_compile_sections_and_one_that_dies_only_costs_time(
     max_threads, broken, monkeypatch
 ):
-    if not targets.target_for(None, devices.open_queue(None)[0].device).batched:
+    if not target_here(None).batched:
         pytest.skip("only PoCL needs processes")
     started, real = [], subprocess.Popen
-    monkeypatch.setattr(building, "_sections", lambda launches, most: [launches[:2], launches[2:]])
+    monkeypatch.setattr(
+        batch_building, "_sections", lambda launches, most: [launches[:2], launches[2:]]
+    )
     monkeypatch.setattr(
         subprocess, "Popen", lambda *a, **k: started.append(real(*a, **k)) or started[-1]
     )
@@ -150,7 +150,7 @@ def test_workers_compile_sections_and_one_that_dies_only_costs_time(
 def test_other_drivers_compile_on_threads_and_store_before_closing(cache, monkeypatch):
     stored = []
     monkeypatch.setattr(Cache, "put", lambda self, key, data: stored.append(key))
-    monkeypatch.setattr(targets, "is_pocl", lambda device: False)
+    monkeypatch.setattr(processor, "POCL", "another driver")
     monkeypatch.setattr("armlite_backends.opencl.launch.programs._LEAST_KERNELS", 2)
     with load_on("opencl", reductions(), max_threads=2) as model:
         assert model.run(X.reshape(2, 2, 2, 4))["y"].item() == 15

@@ -13,14 +13,13 @@ import pytest
 
 import armlite
 from armlite import ArmliteError, ops
-from armlite_backends.opencl import targets
-from armlite_backends.opencl.driver import devices
-from armlite_backends.opencl.launch import building, programs
+from armlite_backends.opencl.launch import programs
 from armlite_backends.opencl.memory import buffer_factory
-from armlite_backends.opencl.targets.cpu import workers
+from armlite_backends.opencl.targets.cpu import batch_building, workers
 from support.backends import variant
 from support.networks import DENSE_OF_X, RELU, X, chain, dense, load_on
 from support.processes import python
+from support.targets import target_here
 
 WAIT = 60
 
@@ -152,14 +151,16 @@ def test_ctrl_c_at_any_moment_of_a_run_leaves_the_model_usable(backend, monkeypa
 
 @pytest.mark.opencl
 def test_ctrl_c_during_a_compile_leaves_no_worker_and_a_usable_runtime(monkeypatch):
-    if not targets.target_for("cpu", devices.open_queue(None)[0].device).batched:
+    if not target_here("cpu").batched:
         pytest.skip("only PoCL has compile workers")
     started, start = [], workers._start
     monkeypatch.setattr(workers, "_start", lambda work: started.append(start(work)) or started[-1])
     network = chain(*(ops.Reduce(kind=kind, axes=0, keep_dims=True) for kind in ["max", "min"] * 2))
     with armlite.Runtime(backend_options={"opencl": {"target": "cpu"}}) as runtime:
         with monkeypatch.context() as patch:
-            patch.setattr(building, "_sections", lambda launches, _: [launches[:1], launches[1:]])
+            patch.setattr(
+                batch_building, "_sections", lambda launches, _: [launches[:1], launches[1:]]
+            )
             patch.setattr(programs.Programs, "_try", lambda *_: signal.default_int_handler(2, None))
             with pytest.raises(KeyboardInterrupt):
                 runtime.optimize(network, backends=["opencl"], max_threads=2)

@@ -9,12 +9,8 @@ import pytest
 import armlite_kernels
 import check_kernels
 import check_syntax
-import instruction_counts
 import kernel_plans
-import kernel_report
-import rdna2
 import run_clang
-from support.litert import ModelWriter
 from support.programs import need
 
 pytestmark = pytest.mark.opencl
@@ -67,8 +63,8 @@ def test_oclgrind_catches_a_planted_fault(oclgrind, statement, fault, tmp_path, 
 
 
 def test_family_that_no_case_reaches_is_a_fault(oclgrind, monkeypatch):
-    assert {"batch", "convolution"} <= kernel_plans.families()
-    assert not {"access", "kernel"} & kernel_plans.families()
+    assert {"batch", "convolution"} <= kernel_plans.families("cpu")
+    assert not {"access", "batch", "kernel"} & kernel_plans.families("gpu")
     real = check_kernels.run_oclgrind.run
     monkeypatch.setattr(
         check_kernels.run_oclgrind,
@@ -108,57 +104,3 @@ def test_half_arithmetic_is_allowed_where_a_kernel_enables_it(clang):
     source += "__kernel void k(__global half4 *h, float4 f) { h[0] *= OTHER; }"
     assert check_syntax.compile_errors({"k": source.replace("OTHER", "h[1]")}) == ""
     assert "error" in check_syntax.compile_errors({"k": source.replace("OTHER", "f")})
-
-
-def test_counts_are_those_worked_out_by_hand(oclgrind, tmp_path):
-    script = tmp_path / "count.py"
-    script.write_text('''
-import pyopencl as cl
-queue = cl.CommandQueue(cl.Context(cl.get_platforms()[0].get_devices()))
-kernel = cl.Program(queue.context, """
-__kernel void k(__global float *f, __global const half *h, __global const uchar *c, int n) {
-  float4 sum = 0;
-  for (int i = 0; i < n; ++i) sum += vload4(i, f) * vload_half4(i, h);
-  f[99] = mad(sum.x + sum.y + sum.z + sum.w, f[98], vload2(0, c).y);
-}""").build(cache_dir=False).k
-import numpy as np
-kernel(queue, (1,), (1,), *[cl.Buffer(queue.context, 1, 400) for _ in "fhc"], np.int32(10)).wait()
-''')
-    output = check_kernels.run_oclgrind.run(["--inst-counts"], [str(script)]).stdout
-    counts = instruction_counts.parse(output)["k"]
-    assert (counts.loaded_bytes, counts.multiply_adds) == (10 * (16 + 8) + 4 + 2, 10 * 4 + 1)
-
-
-def test_spills_and_local_memory_are_seen(clang):
-    need(rdna2.library(), "libclc")
-    sources = {
-        "lean": """__kernel void lean(__read_only image2d_t a, __write_only image2d_t b) {
-          const sampler_t s = CLK_FILTER_NEAREST;
-          write_imagef(b, (int2)(0, 0), read_imagef(a, s, (int2)(get_global_id(0), 0))); }""",
-        "fat": """__kernel void fat(__global int *p) {
-          volatile int own[1000]; __local volatile int common[8];
-          own[p[0]] = common[p[1]]; p[2] = own[p[3]]; }""",
-    }
-    lean, fat = rdna2.resources(sources).values()
-    assert (lean.spilled_bytes, lean.local_bytes, fat.local_bytes) == (0, 0, 32)
-    assert 4 <= lean.registers < 16
-    assert fat.spilled_bytes >= 4000
-
-
-def test_report_measures_a_model_file_and_applies_each_bar(oclgrind, clang, tmp_path):
-    need(rdna2.library(), "libclc")
-    writer = ModelWriter()
-    writer.add("ADD", [writer.input(1, 8, 8, 4), writer.input(1, 8, 8, 4)], "Add")
-    (tmp_path / "add.tflite").write_bytes(writer.to_bytes())
-    (row,) = kernel_report.measure(str(tmp_path / "add.tflite"), "mali")
-    assert (row.step.work_items, row.counts.loaded_bytes) == (64, 2 * 256 * 4)
-    assert kernel_report.missed_bars(row, [row], "mali") == []
-
-    heavy = {"multiply_adds": 2_000_000, "pointwise_outputs": 32_768}
-    bad = kernel_report.Row(
-        kernel_report.Step(**{**vars(row.step), **heavy, "source": "__local float tile[64];"}),
-        instruction_counts.Counts(loaded_bytes=210, multiply_adds=100),
-        rdna2.Resources(registers=65, spilled_bytes=4, local_bytes=256),
-    )
-    assert len(kernel_report.missed_bars(bad, [bad], "mali")) == 5
-    assert len(kernel_report.missed_bars(bad, [bad], "adreno")) == 3

@@ -18,8 +18,8 @@ import armlite
 import kernel_plans
 from armlite.backend import BackendContext
 from armlite.testing.allocators import PoisonedAllocator
-from armlite_backends.opencl import targets
 from armlite_backends.opencl.launch.programs import Programs
+from armlite_backends.opencl.targets import selection
 from differential import against_onnx, oracle
 from differential.graph import Graph
 from kernel_plans import Schedule
@@ -54,7 +54,7 @@ def ways(seed: int) -> list[Way]:
             varying=seed % 4 == 2,
             choices=seed if seed % 4 == 3 else None,
         )
-        for target in targets.NAMES
+        for target in selection.NAMES
         for apart in (False, True)
     ]
     return [ONNX_RUNTIME, REFERENCE, *schedules]
@@ -119,12 +119,7 @@ class Trials:
             reason = record.refusals.get("opencl")
             if reason and not any(known in reason for known in _REFUSALS):
                 return f"layer {record.layer} was refused: {reason}"
-        # Targets often agree. Only work-items that cooperate notice their group's size.
-        launches = tuple(
-            replace(x, work_group=x.work_group * ("barrier" in x.source))
-            for entry in substitutions
-            for x in entry.payload.launches
-        )
+        launches = tuple(x for entry in substitutions for x in entry.payload.launches)
         if ("opencl", launches) not in plans:
             plans["opencl", launches] = way, optimized
             self.counts[f"runs on {way.target}{' apart' * way.apart}"] += 1

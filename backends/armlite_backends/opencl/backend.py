@@ -12,7 +12,6 @@ from armlite.backend import (
     Backend,
     BackendContext,
     CacheContext,
-    Capabilities,
     JoinContext,
     NetworkContext,
     OptimizationViews,
@@ -21,13 +20,12 @@ from armlite.backend import (
     PayloadContext,
     ProfileContext,
     ProfileEvent,
-    TensorInfo,
     WorkloadContext,
     warn,
 )
-from armlite_backends.opencl import targets
-from armlite_backends.opencl.compiler import compile_view
+from armlite_backends.opencl import compiler, offline
 from armlite_backends.opencl.driver import devices, queues
+from armlite_backends.opencl.driver.features import features_of
 from armlite_backends.opencl.driver.kernel_timer import KernelTimer
 from armlite_backends.opencl.driver.stream import Stream
 from armlite_backends.opencl.launch import building, plan, workload
@@ -35,10 +33,10 @@ from armlite_backends.opencl.launch.plan import Plan
 from armlite_backends.opencl.launch.programs import Programs
 from armlite_backends.opencl.launch.workload import Workload
 from armlite_backends.opencl.lowering import LOWERINGS
-from armlite_backends.opencl.lowering.operands import C_TYPES
-from armlite_backends.opencl.lowering.setting import Setting
 from armlite_backends.opencl.memory.buffer_factory import BufferFactory, DeviceAllocator
 from armlite_backends.opencl.memory.images import ImageFactory
+from armlite_backends.opencl.memory.padded import PaddedFactory
+from armlite_backends.opencl.targets import selection
 from armlite_backends.opencl.tuning import files, levels
 from armlite_backends.opencl.tuning.tuner import Tuner
 from armlite_kernels.bytecode import stored_in
@@ -50,7 +48,7 @@ class OpenCLBackend(Backend):
     operators = LOWERINGS
     options = {
         "device": Option(type=int | str, help="index, or part of a name"),
-        "target": Option(type=str, choices=targets.NAMES, per_network=True, help="the schedules"),
+        "target": Option(type=str, choices=selection.NAMES, per_network=True, help="the schedules"),
         "queue": Option(type=cl.CommandQueue, help="the caller's own queue, and so its context"),
         "priority": Option(type=str, choices=queues.LEVELS, help="against other work on the GPU"),
         "throttle": Option(type=str, choices=queues.LEVELS, help="high is fast, low saves energy"),
@@ -65,22 +63,27 @@ class OpenCLBackend(Backend):
             type=str | os.PathLike, per_network=True, saved=False, help="holds the winners"
         ),
     }
-    # For `armlite tune`, which cannot import a backend.
+    # For `armlite tune` and `armlite explain --for`, which cannot import a backend.
     _default_tuning_file = staticmethod(files.default_path)
     _merge_tuning_files = staticmethod(files.merge)
+    _for_gpu = classmethod(offline.backend_for)
 
     def __init__(self, context: BackendContext) -> None:
         self._stream, self._cache = Stream(_queue(context)), context.cache
         device = self._stream.device
         self._programs = Programs(self._stream, context.cache)
-        self._images = ImageFactory(self._stream)
+        self._features = features_of(device)
         self._tuner = Tuner(self._stream, context.cache)
         self._rebuilt: dict[int, dict[int, Plan]] = {}
         """By network: for the id of a plan whose programs were not at hand, the one that runs."""
         self._timer: KernelTimer | None = None
 
-        self.capabilities = Capabilities(dtypes=tuple(C_TYPES), float16=True, asynchronous=True)
-        self.handle_factories = (BufferFactory(self._stream), self._images)
+        self.capabilities = compiler.CAPABILITIES
+        buffers, images = (
+            BufferFactory(self._stream),
+            ImageFactory(self._stream, self._features.image_size),
+        )
+        self.handle_factories = (buffers, PaddedFactory(buffers), images)
         self.default_allocator = (
             AlignedAllocator()
             if device.type & cl.device_type.CPU
@@ -93,22 +96,12 @@ class OpenCLBackend(Backend):
 
     def optimize_subgraph_view(self, context: OptimizeContext) -> OptimizationViews:
         devices.require_same_process()
-
-        def fits_image(info: TensorInfo) -> bool:
-            return self._images.id in context.factories and self._images.storage(info) is not None
-
-        target = targets.target_for(context.options["target"], self._stream.device)
-        float16 = context.precision == "float16"
-        setting = Setting(target=target, remember=context.remember, float16=float16)
-        tune = self._tuner.for_view(context)
+        setting, tune = compiler.setting_for(context, self._features), self._tuner.for_view(context)
         build = functools.partial(
-            building.build_plans,
-            self._programs,
-            sections=building.most_sections(context.view, self._stream.device.max_compute_units),
-            max_threads=context.max_threads,
+            building.build_plans, self._programs, view=context.view, max_threads=context.max_threads
         )
         with stored_in(self._cache):
-            return compile_view(context.view, setting, build, fits_image, tune)
+            return compiler.compile_view(context.view, setting, build, tune)
 
     def before_load(self, context: NetworkContext) -> None:
         """The plans may come from another runtime or process, and their binaries may be gone."""
@@ -116,7 +109,7 @@ class OpenCLBackend(Backend):
         self._tuner.keep_carried()
         plans = [cast(Any, layer.op).payload for layer in context.layers]
         missing = [entry for entry in plans if not building.is_built(self._programs, entry)]
-        built, logs = building.build_plans(self._programs, missing, sections=1, max_threads=1)
+        built, logs = building.build_plans(self._programs, missing, view=None, max_threads=1)
         for name, log in logs.items():
             raise ArmliteError(f"kernel {name} failed to build: {log}")
         self._rebuilt[context.network_id] = dict(zip(map(id, missing), built, strict=True))

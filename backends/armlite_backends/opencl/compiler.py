@@ -2,68 +2,76 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 
-from armlite import ops
 from armlite.backend import (
+    Capabilities,
     Failure,
-    Layer,
     OptimizationViews,
+    OptimizeContext,
     SubgraphView,
     Substitution,
     Tensor,
     TensorInfo,
 )
+from armlite_backends.opencl.driver.features import Features
 from armlite_backends.opencl.launch.plan import Plan
 from armlite_backends.opencl.lowering import LOWERINGS
 from armlite_backends.opencl.lowering.chain import lower_chain
 from armlite_backends.opencl.lowering.group import Group
+from armlite_backends.opencl.lowering.operands import C_TYPES
 from armlite_backends.opencl.lowering.setting import Setting
-from armlite_backends.opencl.memory.images import ImageFactory
+from armlite_backends.opencl.memory.images import ImageFactory, image_storage
+from armlite_backends.opencl.memory.padded import PaddedFactory
 from armlite_backends.opencl.passes.concat_in_place import find_places, join
 from armlite_backends.opencl.passes.float16 import choose_halves, find_wide
-from armlite_backends.opencl.passes.fusion import fuse, head
-from armlite_backends.opencl.sizes import varies
-from armlite_backends.opencl.targets.cpu.chaining import Chain, find_chains
+from armlite_backends.opencl.passes.fusion import Chain, fuse, head
+from armlite_backends.opencl.passes.storage import choose_images, find_unaligned, with_padding
+from armlite_backends.opencl.targets import selection
 
-# OpenCL promises eight images for a kernel to write.
-_MOST_WRITTEN_IMAGES = 8
+CAPABILITIES = Capabilities(dtypes=tuple(C_TYPES), float16=True, asynchronous=True)
 
-Tune = Callable[[list[Chain], Setting, Callable[[], set[Tensor]]], tuple[list[Chain], Setting]]
+Build = Callable[[Sequence[Plan]], tuple[list[Plan], dict[str, str]]]
+Tune = Callable[[list[Chain], Setting], tuple[list[Chain], Setting]]
+
+
+def setting_for(context: OptimizeContext, features: Features) -> Setting:
+    def fits_image(info: TensorInfo) -> bool:
+        usable = ImageFactory.id in context.factories
+        return usable and image_storage(info, features.image_size) is not None
+
+    return Setting(
+        target=selection.target_for(context.options["target"], features),
+        remember=context.remember,
+        fits_image=fits_image,
+        images_read=features.images_read,
+        float16=context.precision == "float16",
+    )
 
 
 def compile_view(
-    view: SubgraphView,
-    setting: Setting,
-    build: Callable[[Sequence[Plan]], tuple[list[Plan], dict[str, str]]],
-    fits_image: Callable[[TensorInfo], bool],
-    tune: Tune | None = None,
+    view: SubgraphView, setting: Setting, build: Build, tune: Tune | None = None
 ) -> OptimizationViews:
     """A group that fails to build changes how tensors can be stored, so the rest are redone."""
-    chains = find_chains(
-        view,
-        [view.subview(layers) for layers in fuse(view, 4 if setting.target.is_cpu else 0)],
-        setting,
-    )
+    groups = fuse(view, setting.target.least_curved_channels)
+    chains = setting.target.chains(view, list(map(view.subview, groups)), setting)
     if setting.float16:
         setting = replace(setting, wide=find_wide(view, setting.remember))
     failures: list[Failure] = []
     while True:
         parts = [part for chain in chains for part in chain.parts]
-        setting = _with_storages(view, parts, setting, fits_image)
-        tuned = chains
+        tuned, stored = chains, _with_storages(view, parts, setting)
         if tune is not None:
-            tuned, setting = tune(chains, setting, partial(_choose_images, view, parts, fits_image))
-        places = find_places(view, tuned, setting)
-        substitutions = [lower(view, chain, replace(setting, places=places)) for chain in tuned]
+            tuned, stored = tune(chains, stored)
+        places = find_places(view, tuned, stored)
+        substitutions = [lower(view, chain, replace(stored, places=places)) for chain in tuned]
         joined = _in_running_order(view, join(substitutions, places))
         plans, logs = build([substitution.payload for substitution in joined])
         if not logs:
             return OptimizationViews(
                 substitutions=[replace(s, payload=p) for s, p in zip(joined, plans, strict=True)],
                 failures=failures,
-                factories=dict.fromkeys(setting.images, ImageFactory.id),
-                dtypes={t: "float16" for t in setting.halves if t not in places},
+                factories=_factories(joined, stored),
+                dtypes={t: "float16" for t in stored.halves if t not in places},
             )
         for chain, substitution in zip(tuned, substitutions, strict=True):
             broken = [logs[k.name] for k in substitution.payload.launches if k.name in logs]
@@ -86,58 +94,30 @@ def lower(view: SubgraphView, chain: Chain, setting: Setting) -> Substitution:
     return lower_group(chain.parts[0], setting).substitution()
 
 
+def textures_of(substitution: Substitution) -> list[Tensor]:
+    """Its constants that are kept in images."""
+    images, inputs = substitution.payload.images, substitution.inputs or ()
+    return [t for position, t in enumerate(inputs) if t.is_constant and position in images]
+
+
 def _in_running_order(view: SubgraphView, parts: Sequence[Substitution]) -> list[Substitution]:
     position = {layer: index for index, layer in enumerate(view.layers)}
     return sorted(parts, key=lambda part: max(position[layer] for layer in part.layers))
 
 
-def _with_storages(
-    view: SubgraphView,
-    parts: Sequence[SubgraphView],
-    setting: Setting,
-    fits_image: Callable[[TensorInfo], bool],
-) -> Setting:
-    halves: set[Tensor] = set()
+def _with_storages(view: SubgraphView, parts: Sequence[SubgraphView], setting: Setting) -> Setting:
     if setting.float16:
         ours = view.subview(layer for part in parts for layer in part.layers)
-        halves = choose_halves(ours, [t for part in parts for t in part.outputs], setting.wide)
-    images = _choose_images(view, parts, fits_image) if setting.target.images else set()
-    return replace(setting, halves=halves, images=images)
+        stored = [tensor for part in parts for tensor in part.outputs]
+        setting = replace(setting, halves=choose_halves(ours, stored, setting.wide))
+    if setting.target.images:
+        setting = replace(setting, images=choose_images(view, parts, setting))
+    return with_padding(view, parts, replace(setting, unaligned=find_unaligned(view, setting)))
 
 
-def _choose_images(
-    view: SubgraphView, parts: Sequence[SubgraphView], fits: Callable[[TensorInfo], bool]
-) -> set[Tensor]:
-    """The tensors that only kernels which work on whole texels write and read."""
-    able = {
-        layer
-        for part in parts
-        if _works_on_texels(head(part)) and len(part.outputs) <= _MOST_WRITTEN_IMAGES
-        for layer in part.layers
-    }
-    leaving = set(view.outputs)
-
-    def read_as_image(tensor: Tensor, reader: Layer) -> bool:
-        if reader.op.elementwise:
-            return reader in able and tensor.info.shape == reader.outputs[0].info.shape
-        return reader in able and tensor not in reader.inputs[1:]
-
+def _factories(substitutions: Sequence[Substitution], setting: Setting) -> dict[Tensor, str]:
+    textures = (tensor for substitution in substitutions for tensor in textures_of(substitution))
     return {
-        tensor
-        for part in parts
-        for tensor in part.outputs
-        if head(part) in able
-        and tensor not in leaving
-        and fits(tensor.info)
-        and not varies(tensor.info.size)  # An image cannot lie in the memory of a range.
-        and all(read_as_image(tensor, reader) for reader in view.readers(tensor))
+        **dict.fromkeys(setting.padded, PaddedFactory.id),
+        **dict.fromkeys([*setting.images, *textures], ImageFactory.id),
     }
-
-
-def _works_on_texels(layer: Layer) -> bool:
-    op = layer.op
-    if isinstance(op, ops.Conv2d | ops.TransposeConv2d):
-        return op.groups == 1
-    if isinstance(op, ops.DepthwiseConv2d):
-        return layer.inputs[0].info.shape[3] == layer.outputs[0].info.shape[3]
-    return op.elementwise or isinstance(op, ops.Pooling2d | ops.Resize)

@@ -4,6 +4,8 @@ Whatever else shapes a kernel's source must not follow their present value: a ch
 speed looks at `usual`, and one that is about being right allows for any value.
 """
 
+import math
+
 from armlite.backend import Varying
 
 
@@ -28,3 +30,13 @@ def divides(divisor: int, size: int) -> bool:
 def argument(size: int) -> int:
     """`size` as an argument, so that kernels which differ in it alone are built once."""
     return size if varies(size) else Varying(size)
+
+
+def power_of_two(size: int) -> int:
+    """The least that holds the usual size."""
+    return 1 << (usual(size) - 1).bit_length()
+
+
+def common_power(most: int, *sizes: int) -> int:
+    """The largest power of two, up to `most`, that divides all the sizes at every shape."""
+    return 1 if varies(*sizes) else math.gcd(most, *sizes)

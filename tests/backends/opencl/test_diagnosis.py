@@ -8,9 +8,9 @@ import pytest
 
 import armlite
 from armlite.cli.main import main
-from armlite_backends.opencl import targets
 from armlite_backends.opencl.driver import devices, diagnosis
 from armlite_backends.opencl.driver.library_check import Fault
+from armlite_backends.opencl.targets import selection
 
 LIB = "/usr/lib/aarch64-linux-gnu"
 VENDORS = "/etc/OpenCL/vendors"
@@ -215,8 +215,8 @@ def test_diagnosis_is_shown_when_there_is_only_a_cpu(
 )
 def test_target_follows_the_vendor_and_name(vendor, name, shares_memory, target):
     device = types.SimpleNamespace(
-        vendor=vendor, name=name, host_unified_memory=shares_memory, type=cl.device_type.GPU
+        vendor=vendor, name=name, shares_memory=shares_memory, is_cpu=False
     )
-    assert targets.default_name(device) == target
-    device.type = cl.device_type.CPU
-    assert targets.default_name(device) == "cpu"
+    assert selection.default_name(device) == target
+    device.is_cpu = True
+    assert selection.default_name(device) == "cpu"

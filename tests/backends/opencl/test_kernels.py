@@ -12,13 +12,13 @@ import armlite_kernels
 from armlite import ArmliteError, ops
 from armlite.testing.comparison import assert_close
 from armlite.testing.graph_cases import GRAPH_CASES
-from armlite_backends.opencl import targets
 from armlite_backends.opencl.driver import devices
 from armlite_backends.opencl.driver.stream import Stream
-from armlite_backends.opencl.launch import building
 from armlite_backends.opencl.lowering.weights import _are_halves
-from armlite_backends.opencl.targets.cpu import batch
+from armlite_backends.opencl.targets import selection
+from armlite_backends.opencl.targets.cpu import batch, batch_building
 from support.networks import ADD, DENSE_OF_X, NEG, RELU, X, chain, dense, load_on, placed
+from support.targets import target_here
 
 pytestmark = pytest.mark.opencl
 CASES = {case.name: case for case in GRAPH_CASES}
@@ -38,9 +38,9 @@ def check(name, target, **keywords):
 
 @pytest.fixture
 def change_target(monkeypatch):
-    def change(real=targets.target_for, **fields):
+    def change(real=selection.target_for, **fields):
         monkeypatch.setattr(
-            targets, "target_for", lambda *a: dataclasses.replace(real(*a), **fields)
+            selection, "target_for", lambda *a: dataclasses.replace(real(*a), **fields)
         )
 
     return change
@@ -177,9 +177,9 @@ def test_batch_is_right_run_after_run_on_any_number_of_threads(cores, monkeypatc
     with load_on("reference", network) as model:
         expected = [model.run(feed) for feed in feeds]
     monkeypatch.setattr(batch, "_usable_cores", lambda: cores)
-    monkeypatch.setattr(building, "_LEAST_LAUNCHES", 2)
+    monkeypatch.setattr(batch_building, "LEAST_LAUNCHES", 2)
     with load_on("opencl", network, backend_options={"opencl": {"target": "cpu"}}) as model:
-        if not targets.target_for("cpu", devices.open_queue(None)[0].device).batched:
+        if not target_here("cpu").batched:
             pytest.skip("only PoCL runs batches")
         assert enqueues(model, feeds[0]) == 1
         for run in range(100):
@@ -187,9 +187,11 @@ def test_batch_is_right_run_after_run_on_any_number_of_threads(cores, monkeypatc
 
 
 def test_batch_that_fails_to_build_leaves_the_kernels_to_run_apart(monkeypatch, caplog):
-    if not targets.target_for("cpu", devices.open_queue(None)[0].device).batched:
+    if not target_here("cpu").batched:
         pytest.skip("only PoCL runs batches")
-    monkeypatch.setattr(building, "batch_source", lambda launches: ("broken", "#error planted"))
+    monkeypatch.setattr(
+        batch_building, "batch_source", lambda launches: ("broken", "#error planted")
+    )
     with load_on("opencl", chain(*[ops.Reduce(kind="max", axes=0, keep_dims=True)] * 5)) as model:
         np.testing.assert_array_equal(model.run(X)["y"], X[-1:])
     assert "planted" in caplog.text

@@ -12,8 +12,10 @@ import pyopencl as cl
 
 from armlite import ArmliteError
 from armlite.backend import BackendCache, Device
-from armlite_backends.opencl import targets
 from armlite_backends.opencl.driver import diagnosis, probe, queues
+from armlite_backends.opencl.driver.features import features_of
+from armlite_backends.opencl.targets import selection
+from armlite_backends.opencl.targets.cpu import processor
 
 _INSTALL = (
     "Install your GPU's OpenCL driver, or PoCL to run on the CPU: 'apt install pocl-opencl-icd' "
@@ -88,7 +90,7 @@ def open_queue(
             if not (cache and cache.get(trial_key(device))):
                 require_linker(device)
                 # PoCL's compiler takes a second to start, which its workers should not wait for.
-                if not targets.is_pocl(device):
+                if not processor.is_pocl(device):
                     probe.try_kernel(queue)
                 if cache:
                     cache.put(trial_key(device), TRIAL_PASSED)
@@ -116,7 +118,7 @@ def fingerprint(device: cl.Device) -> str:
     """All that a binary depends on. PoCL compiles for the processor that it finds."""
     parts = [device.name, device.version, device.platform.version, device.driver_version]
     if device.type & cl.device_type.CPU:
-        parts.append(hashlib.sha256(" ".join(targets.processor_flags()).encode()).hexdigest()[:8])
+        parts.append(hashlib.sha256(" ".join(processor.flags()).encode()).hexdigest()[:8])
     return ", ".join(" ".join(part.split()) for part in parts)
 
 
@@ -141,7 +143,7 @@ def _describe(device: cl.Device, *, in_use: bool, notes: Sequence[str]) -> Devic
             "driver": f"{device.platform.name} {device.driver_version}",
             "vendor": device.vendor.strip(),
             "version": f"{device.version.strip()}, {device.profile}",
-            "default_target": targets.default_name(device),
+            "default_target": selection.default_name(features_of(device)),
             "compute_units": device.max_compute_units,
             "memory_bytes": device.global_mem_size,
             "max_block_bytes": device.max_mem_alloc_size,

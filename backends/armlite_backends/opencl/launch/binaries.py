@@ -9,8 +9,8 @@ from collections.abc import Iterable
 import pyopencl as cl
 
 from armlite.backend import BackendCache, warn
-from armlite_backends.opencl import targets
 from armlite_backends.opencl.driver import devices
+from armlite_backends.opencl.targets.cpu.processor import is_pocl
 
 # No fast-math flag: it loses accuracy on Bifrost drivers, and NaNs everywhere.
 OPTIONS = ("-cl-std=CL1.2", "-w")
@@ -50,7 +50,7 @@ class Binaries:
             self._unstored[name] = program
 
     def store_soon(self) -> None:
-        if not targets.is_pocl(self._device) and not (self._thread and self._thread.is_alive()):
+        if not is_pocl(self._device) and not (self._thread and self._thread.is_alive()):
             self._thread = threading.Thread(target=self.store, name="armlite cache")
             self._thread.start()
 

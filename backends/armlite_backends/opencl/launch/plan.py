@@ -2,9 +2,33 @@
 
 import json
 from dataclasses import asdict, dataclass
+from typing import Any
 
-LAYOUT = 1
+LAYOUT = 2
 """Raise it when a plan's fields, or the way that they are run, change."""
+
+FIXED_LANES = 16
+"""A kernel may count on this many lanes, if it asks for no more. Every GPU has room for them."""
+
+IMAGE = 0
+"""In place of an alignment."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Grid:
+    items: tuple[int, ...]
+    """The work-items along each axis."""
+    group: tuple[int, ...]
+    """Those of a work-group. The kernel is also right in a smaller one."""
+    lane_axis: int | None = None
+    """The axis along which work-items cooperate. There, `items` counts work-groups."""
+
+    def total(self, group: tuple[int, ...]) -> tuple[int, ...]:
+        """The work-items to launch in groups of this size."""
+        return tuple(
+            size * (count if axis == self.lane_axis else -(-count // size))
+            for axis, (count, size) in enumerate(zip(self.items, group, strict=True))
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,11 +37,10 @@ class Launch:
     source: str
     tensors: tuple[int, ...]
     """Positions in the layer's inputs, outputs and scratch, taken as one list."""
+    alignments: tuple[int, ...]
+    """For each tensor, the bytes to which the source takes it to be aligned."""
     sizes: tuple[int, ...]
-    work_items: int
-    work_group: int
-    cooperative: bool
-    """Then `work_items` counts work-groups."""
+    grid: Grid
     pieces: int
     """How many parts of the work can run side by side."""
     program: str = ""
@@ -40,14 +63,21 @@ class Plan:
         """By file name, for `armlite explain`."""
         return {f"{launch.name}.cl": launch.source for launch in self.launches}
 
+    @property
+    def images(self) -> set[int]:
+        """The positions of the tensors that must be images."""
+        pairs = (zip(x.tensors, x.alignments, strict=True) for x in self.launches)
+        return {position for pair in pairs for position, bytes in pair if bytes == IMAGE}
+
     def to_bytes(self) -> bytes:
         return json.dumps(asdict(self)).encode()
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Plan":
-        fields = json.loads(data)
-        launches = tuple(
-            Launch(**{**entry, "tensors": tuple(entry["tensors"]), "sizes": tuple(entry["sizes"])})
-            for entry in fields["launches"]
-        )
-        return cls(**{**fields, "launches": launches})
+        fields = json.loads(data, object_hook=_with_tuples)
+        launches = (Launch(**{**x, "grid": Grid(**x["grid"])}) for x in fields["launches"])
+        return cls(**{**fields, "launches": tuple(launches)})
+
+
+def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: tuple(v) if isinstance(v, list) else v for name, v in fields.items()}

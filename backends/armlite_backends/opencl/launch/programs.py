@@ -12,12 +12,11 @@ import pyopencl as cl
 
 from armlite import ArmliteError
 from armlite.backend import BackendCache
-from armlite_backends.opencl import targets
 from armlite_backends.opencl.driver import devices
 from armlite_backends.opencl.driver.stream import Stream
 from armlite_backends.opencl.launch.binaries import OPTIONS, Binaries
 from armlite_backends.opencl.progress import progress
-from armlite_backends.opencl.targets.cpu import pocl_worker, workers
+from armlite_backends.opencl.targets.cpu.processor import is_pocl
 
 _MOST_KEPT = 4096  # A model with open shapes may ask for new kernels for ever.
 # Starting a compiler costs more than a kernel does, so a program holds several.
@@ -35,7 +34,7 @@ class _Built(NamedTuple):
 
 class Programs:
     def __init__(self, stream: Stream, cache: BackendCache | None = None) -> None:
-        self._stream = stream
+        self._stream, self.device = stream, stream.device
         self._binaries = Binaries(stream.context, stream.device, cache) if cache else None
         self._built: dict[str, _Built] = {}
         self._lock = threading.RLock()
@@ -46,7 +45,7 @@ class Programs:
             self._make_room()
             new = [item for item in sorted(sources.items()) if item[0] not in self._built]
             count = min(max(len(new) // _LEAST_KERNELS, 1), _MOST_PROGRAMS)
-            if targets.is_pocl(self._stream.device):  # It compiles one program at a time.
+            if is_pocl(self._stream.device):  # It compiles one program at a time.
                 count = 1
             groups = [dict(new[start::count]) for start in range(min(count, len(new)))]
             groups = [group for group in groups if not self.load(_program_name(group))]
@@ -63,31 +62,11 @@ class Programs:
                 self._binaries.store_soon()
             return logs
 
-    def build_batches(
-        self, sources: Sources, empty_table: Sequence[int], max_threads: int
-    ) -> str | None:
-        """Build PoCL's batch kernels, each as a program, and return the log if one failed."""
-        with self._lock:
+    def build_whole(self, name: str, source: str) -> cl.Program | str:
+        """Build a kernel as a program of its own. Gives that, or else the build log."""
+        with self._lock, _quietly():
             self._make_room()
-            new = [item for item in sources.items() if not self.load(item[0], item[0])]
-            count = min(max_threads if workers.can_help() else 1, len(new))
-            if not count:
-                return None
-            own, *shares = (dict(new[start::count]) for start in range(count))
-            steps = _steps([dict([item]) for item in new])
-            with _quietly(), progress("compiling", steps) as begin:
-                with workers.compiling(self._stream.device, shares, OPTIONS, empty_table):
-                    for name, source in own.items():
-                        begin(name)
-                        if (log := self._try({name: source})) is not None:
-                            return log
-                        pocl_worker.generate_code(self._built[name].program, name, empty_table)
-                for name, source in new:
-                    if name not in own:
-                        begin(name)
-                        if (log := self._try({name: source})) is not None:
-                            return log
-            return None
+            return self._try({name: source}) or self._built[name].program
 
     def load(self, program_name: str, kernel: str = "") -> bool:
         """Whether `kernel` is built, or the program could be made from a binary."""
@@ -132,7 +111,7 @@ class Programs:
         logs = []
         if self._stream.device.platform.name == "Oclgrind":  # Its compiler crashes on threads.
             max_threads = 1
-        with _quietly(), progress("compiling", _steps(groups)) as begin:
+        with _quietly(), progress("compiling", steps_of(groups)) as begin:
             pool = ThreadPoolExecutor(max_threads) if min(len(groups), max_threads) > 1 else None
             try:
                 results = (pool.map if pool else map)(self._try, groups)
@@ -165,7 +144,7 @@ def _program_name(sources: Sources) -> str:
     return hashlib.sha256(" ".join(sources).encode()).hexdigest()[:32]
 
 
-def _steps(groups: Sequence[Sources]) -> Sequence[Sources]:
+def steps_of(groups: Sequence[Sources]) -> Sequence[Sources]:
     """What a progress bar counts. Little work gets none."""
     return groups if sum(len(s) for g in groups for s in g.values()) > _WORTH_A_BAR else ()
 

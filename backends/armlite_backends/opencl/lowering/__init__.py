@@ -4,11 +4,12 @@ from collections.abc import Callable
 
 from armlite import ops
 from armlite.backend import Layer, Operator
+from armlite_backends.opencl.elementwise import KINDS, kind_name
 from armlite_backends.opencl.lowering import (
     bounds,
     convolution,
-    depthwise,
     indexing,
+    matmul,
     movement,
     reduction,
     spatial,
@@ -20,20 +21,22 @@ def _check(layer: Layer) -> str | None:
     from_nothing = any(t.info.size == 0 for t in layer.inputs) and layer.outputs[0].info.size > 0
     if from_nothing and not isinstance(layer.op, ops.Concat):
         return "it does not compute a result from an empty input"
+    if layer.op.elementwise and kind_name(layer) not in KINDS:
+        return f"it has no expression for {kind_name(layer)!r}"
     return bounds.refusal(layer) or indexing.refusal(layer)
 
 
 _FUNCTIONS: dict[type[ops.Op], Callable[[Group, Layer], None]] = {
     ops.Activation: movement.elementwise,
     ops.ArgReduce: indexing.arg_reduce,
-    ops.BatchMatMul: convolution.batch_matmul,
+    ops.BatchMatMul: matmul.batch_matmul,
     ops.Broadcast: movement.broadcast,
     ops.Cast: movement.elementwise,
     ops.Comparison: movement.elementwise,
     ops.Concat: movement.concat,
     ops.Conv2d: convolution.conv2d,
     ops.Cumulative: indexing.cumulative,
-    ops.DepthwiseConv2d: depthwise.depthwise_conv2d,
+    ops.DepthwiseConv2d: convolution.depthwise_conv2d,
     ops.Dequantize: movement.elementwise,
     ops.ElementwiseBinary: movement.elementwise,
     ops.ElementwiseUnary: movement.elementwise,

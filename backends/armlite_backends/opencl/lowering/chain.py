@@ -29,14 +29,23 @@ def span(window: Any) -> int:
     return int((window.taps - 1) * window.dilation + 1)
 
 
+def with_rings(parts: Sequence[SubgraphView], setting: Setting) -> Setting:
+    """With a ring, which is plain memory, for each tensor between the parts."""
+    rings = {head(part).inputs[0]: span(line_window(part)) for part in parts[1:]}
+    images, padded = (
+        set(tensors).difference(rings) for tensors in (setting.images, setting.padded)
+    )
+    return replace(setting, rings=rings, images=images, padded=padded)
+
+
 def lower_chain(
     whole: SubgraphView,
     parts: Sequence[SubgraphView],
     workers: int,
     setting: Setting,
 ) -> Substitution:
-    rings = {head(part).inputs[0]: span(line_window(part)) for part in parts[1:]}
-    setting = replace(setting, rings=rings, images=set(setting.images).difference(rings))
+    setting = with_rings(parts, setting)
+    rings = setting.rings
     groups = [Group(part, setting) for part in parts]
     pending, target = [], groups[0].target
     for part, group in zip(parts, groups, strict=True):
@@ -51,8 +60,9 @@ def lower_chain(
     position = {tensor: i for i, tensor in enumerate([*inputs, *whole.outputs, *rings])}
     stages = [
         {
-            "source": entry.kernel.source(f"{PLACEHOLDER}_{index}", "line", entry.parameters),
+            "source": entry.kernel.stage(f"{PLACEHOLDER}_{index}", entry.work, entry.parameters),
             "arguments": [(position[t], band_bytes.get(t)) for t in entry.kernel.tensors],
+            "sizes": entry.kernel.arguments,
             "window": line_window(part),
             "span": span(line_window(part)),
         }
@@ -62,22 +72,23 @@ def lower_chain(
         "chain",
         armlite_kernels.render(
             "chain",
+            folder=target.templates,
             stages=stages,
             tensors=len(position),
             images={position[t]: t in whole.outputs for t in position if t in setting.images},
             lines=lines,
             workers=workers,
-            cooperative=not target.is_cpu,
         ),
     )
+    needs = (zip(e.kernel.tensors, e.kernel.alignments, strict=True) for e in pending)
+    alignments = dict(sorted((pair for pairs in needs for pair in pairs), key=lambda pair: pair[1]))
     launch = Launch(
         name=name,
         source=source,
         tensors=tuple(position.values()),
+        alignments=tuple(alignments.get(tensor, 1) for tensor in position),
         sizes=(),
-        work_items=2 * workers if target.is_cpu else workers,
-        work_group=target.work_group,
-        cooperative=not target.is_cpu,
+        grid=target.chain_grid(workers),
         pieces=workers,
     )
     return Substitution(

@@ -1,105 +1,123 @@
 """Lowering for depthwise convolution."""
 
 from collections import defaultdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from armlite import ops
-from armlite.backend import Layer, Tensor
+from armlite.backend import Layer, Tensor, TensorInfo
 from armlite_backends.opencl.lowering.group import Group
 from armlite_backends.opencl.lowering.operands import ceil_div
+from armlite_backends.opencl.lowering.products import is_padded
 from armlite_backends.opencl.lowering.weights import stored_type
 from armlite_backends.opencl.sizes import usual, varies
 
-_MOST_TAPS_TO_TILE = 32  # Taps times pixels are written out, and compile slowly.
-_MOST_TAPS_IN_HALVES = 25
+_MOST_TAPS_AT_ONCE = 5  # The weights of a longer row would not fit the registers.
+_MOST_TAPS_IN_HALVES = 49
+_MOST_PIXELS = 4
 
 
-def depthwise_conv2d(group: Group, layer: Layer) -> None:
-    op, (x, weights, *bias) = layer.op, layer.inputs
+class Column(NamedTuple):
+    """A column of the input that a tile reads."""
+
+    offset: int
+    may_be_outside: bool
+    uses: list[tuple[int, int]]
+    """Pairs of a pixel and a tap."""
+
+
+def convolve(group: Group, layer: Layer) -> None:
+    op, (x, weights, *bias), y = layer.op, layer.inputs, layer.outputs[0]
     assert isinstance(op, ops.DepthwiseConv2d)
-    target, channels = group.target, weights.info.shape[3]
-    rows, columns = op.windows(x.info, weights.info)
-    multiplier = channels // x.info.shape[3]
-    lines = x.info.shape[0] * rows.output
-
-    joined = _joined(group, layer, columns.taps) if multiplier == 1 else 1
-    kernel = group.kernel("depthwise", group.width_for(channels) * joined)
-    vectors = ceil_div(channels, kernel.width)
-    row = usual(columns.output)
-    pixels = ceil_div(row, ceil_div(row, target.depthwise_pixels))
-    # Neighbours that share few inputs would need too many registers for wide ones.
-    if columns.taps > _MOST_TAPS_TO_TILE or (joined > 1 and columns.stride * columns.dilation > 1):
-        pixels = 1
-    if not target.is_cpu:
-        while pixels > 1 and usual(lines * vectors) * ceil_div(row, pixels) < target.work_items:
-            pixels //= 2
-    if columns.taps <= _MOST_TAPS_TO_TILE:
-        pixels = group.choose("pixels", [pixels, *(n for n in (1, 2, 4, 8) if n <= row)])
-    item_vectors = vectors if target.is_cpu else 1
-    tiles_across = ceil_div(columns.output, pixels)
-
-    # Floats multiply faster than integers, and hold a short sum of 8-bit products exactly.
-    narrow = x.info.dtype.itemsize == weights.info.dtype.itemsize == 1
-    sums = "float32" if narrow and rows.taps * columns.taps * 255**2 < 2**24 else "int32"
-    short = rows.taps * columns.taps <= _MOST_TAPS_IN_HALVES
-    if short and group.sums_in_halves(x, weights, layer.outputs[0]):
+    channels, (rows, columns) = weights.info.shape[3], op.windows(x.info, weights.info)
+    multiplier, taps = channels // x.info.shape[3], rows.taps * columns.taps
+    sums, (x_zero, weights_zero) = sum_type(layer), op.zero_points
+    halves = taps <= _MOST_TAPS_IN_HALVES and weights.is_constant and group.in_halves([x], y)
+    if halves and stored_type(weights, group.setting) == np.float16:
         sums = "float16"
-    if sums == "float16" or joined > 1:
-        values = np.asarray(weights.data)
-        weights = group.remember(("halves", weights), lambda: Tensor.constant(values.astype("f2")))
-    width, (x_zero, weights_zero) = 1 if multiplier > 1 else None, op.zero_points
-    kernel.operand("x", x, width=width, read_as=sums, zero_point=x_zero)
-    if weights.data is not None and weights.info.dtype.kind != "f":
-        data = weights.data
-        weights = group.remember(
-            ("centred", weights, sums, weights_zero),
-            lambda: Tensor.constant(data.astype(sums) - weights_zero),
-        )
-    kernel.operand("weights", weights, read_as=sums, zero_point=weights_zero)
+
+    width = min(group.width_for(channels), 8 if sums == "float16" else 4)
+    weights, texture = centred(group, weights, sums, weights_zero), False
+    if weights.is_constant and weights.info.dtype == sums and width >= 4:
+        matrix = TensorInfo((taps, channels), sums)
+        if texture := group.takes_texture(matrix):
+            weights, width = _reshaped(group, weights, matrix), 4
+    kernel = group.kernel("depthwise", width)
+    vectors, lines = ceil_div(channels, kernel.width), x.info.shape[0] * rows.output
+    row = usual(columns.output)
+    even = ceil_div(row, ceil_div(row, _MOST_PIXELS))
+    pixels = group.choose("pixels", [even, *(n for n in (1, 2, 4, 8) if n <= row)])
+    tiles = ceil_div(columns.output, pixels)
+
+    kernel.operand("x", x, width=1 if multiplier > 1 else None, read_as=sums, zero_point=x_zero)
+    kernel.operand(
+        "weights", weights, read_as=sums, zero_point=weights_zero, texture=texture, pad=True
+    )
     kernel.windows(rows, columns)
-    kernel.sizes(channels=channels, multiplier=multiplier, tiles_across=tiles_across)
-    kernel.sizes(item_vectors=item_vectors, blocks=vectors // item_vectors)
-    # A compiler loads unrolled rows early, and a Mali has the registers only for a small tile.
-    tight = target.channels_at_once < 4 and joined * columns.stride > 1
+    kernel.sizes(channels=channels, multiplier=multiplier, batch=x.info.shape[0])
+    at_once = columns.taps if columns.taps <= _MOST_TAPS_AT_ONCE and not varies(taps) else 1
+    overlaps = not varies(columns.output)
+    last_tile = columns.output - pixels if overlaps else (tiles - 1) * pixels
+    first = "pixels" if texture or group.has_images else "channels"
     group.launch(
         kernel,
-        lines * tiles_across * vectors // item_vectors,
-        work=pixels * item_vectors * (rows.taps * columns.taps + 4),
+        group.pixel_axes(vectors, tiles, lines, first=first),
         tile_pixels=pixels,
-        unroll_rows=rows.taps <= 5 and not tight,
-        taps=columns.taps,
-        columns=_columns(columns, pixels, tiles_across),
+        taps=at_once,
+        whole_rows=at_once == columns.taps and not varies(taps),
+        columns=columns_of(columns, at_once, pixels, last_tile),
+        overlaps=overlaps,
+        has_top_or_bottom=is_padded(rows),
         multiplied=multiplier > 1,
-        epilogue=group.epilogue(kernel, bias[0] if bias else None),
+        epilogue=group.epilogue(kernel, next(iter(bias), None), halves=sums == "float16"),
     )
 
 
-def _joined(group: Group, layer: Layer, taps: int) -> int:
-    """How many vectors of channels a work-item takes at once."""
-    weights, y, target = layer.inputs[1], layer.outputs[0].info, group.target
-    most = group.joined(y.shape[3], target.depthwise_vectors)
-    if most == 1 or taps > 3 or not weights.is_constant:
-        return 1
-    if stored_type(weights, group.setting, exact=True) != np.float16:
-        return 1
-    fills = usual(y.size) >= most * target.width * target.work_items
-    return group.choose("vectors", [most if fills else 1, most, 1])
+def sum_type(layer: Layer) -> str:
+    """Floats multiply faster than integers, and hold a short sum of 8-bit products exactly."""
+    x, weights = (tensor.info for tensor in layer.inputs[:2])
+    narrow = x.dtype.itemsize == weights.dtype.itemsize == 1
+    short = weights.size // weights.shape[3] * 255**2 < 2**24
+    return "float32" if x.dtype.kind == "f" or (narrow and short) else "int32"
 
 
-def _columns(window: Any, pixels: int, tiles: int) -> list[tuple[int, bool, list[tuple[int, int]]]]:
-    """Each input column of a tile: whether it is outside the image in any tile, and its uses."""
+def centred(group: Group, weights: Tensor, dtype: str, zero_point: int) -> Tensor:
+    """Constant weights as `dtype`, less their zero point. Floats are never made wider."""
+    data = weights.data
+    if data is None or (data.dtype.kind == "f" and dtype != "float16"):
+        return weights
+    result: Tensor = group.remember(
+        ("centred", weights, dtype, zero_point),
+        lambda: Tensor.constant(data.astype(dtype) - zero_point, name=weights.name),
+    )
+    return result
+
+
+def _reshaped(group: Group, weights: Tensor, matrix: TensorInfo) -> Tensor:
+    data = np.asarray(weights.data).reshape(matrix.shape)
+    result: Tensor = group.remember(
+        ("texture", weights), lambda: Tensor.constant(data, name=weights.name)
+    )
+    return result
+
+
+def columns_of(window: Any, taps: int, pixels: int, last_tile: int) -> list[Column]:
+    """Those that `taps` neighbouring taps of the window read, wherever in its row they start.
+
+    `last_tile` is the first output pixel of a line's last tile.
+    """
     uses = defaultdict(list)
     for pixel in range(pixels):
-        for tap in range(window.taps):
+        for tap in range(taps):
             uses[pixel * window.stride + tap * window.dilation].append((pixel, tap))
-    last_start = (tiles - 1) * pixels * window.stride - window.before
+    last_start = last_tile * window.stride - window.before
+    last_start += (window.taps - taps) * window.dilation
     return [
-        (
-            column,
-            varies(window.input) or column < window.before or last_start + column >= window.input,
-            uses[column],
+        Column(
+            offset,
+            varies(window.input) or offset < window.before or last_start + offset >= window.input,
+            uses[offset],
         )
-        for column in sorted(uses)
+        for offset in sorted(uses)
     ]

@@ -9,6 +9,7 @@ import numpy as np
 
 from armlite import ops
 from armlite.backend import Layer, Tensor
+from armlite_backends.opencl.elementwise import KINDS, kind_name
 from armlite_backends.opencl.lowering.kernel import Kernel
 from armlite_backends.opencl.lowering.operands import (
     Operand,
@@ -17,10 +18,8 @@ from armlite_backends.opencl.lowering.operands import (
     is_broadcast,
     register_type,
 )
+from armlite_backends.opencl.lowering.setting import Remember
 from armlite_backends.opencl.sizes import same
-
-_ON_EXP_OR_ERF = ("exp", "erf", "sigmoid", "gelu", "gelu_tanh")
-_SHORT = ("same", "add", "sub", "mul", "relu", "bounded_relu", "leaky_relu", "prelu")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,14 +29,18 @@ class Load:
     terms: list[str]
     splat: bool
     """Its last axis is broadcast, so one element goes into every lane."""
+    by_channel: bool
+    """It is the same for every row, so a tile needs to load it only once."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Step:
-    """`name = kind(arguments, numbers)`; expressions.cl has the kinds."""
+    """`name = kind(arguments, numbers)`; by a `macro` in expressions.cl."""
 
     name: str
     kind: str
+    macro: str
+    symbol: str
     arguments: list[str]
     numbers: Sequence[float]
     width: int
@@ -47,7 +50,7 @@ class Step:
     floating: bool
     signed: bool
     to_half: bool
-    functions: str
+    rough: bool
 
 
 @dataclass
@@ -62,6 +65,10 @@ class Epilogue:
     flat: bool = False
     inexact: bool = False
     """It starts from a rounded sum, so a product with an inverse is as good as a quotient."""
+    halves: bool = False
+    """It computes in halves."""
+    rough: bool = False
+    """Its functions need be no better than float16."""
     vector: str = ""
     loads: list[Load] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
@@ -71,19 +78,17 @@ class Epilogue:
     @property
     def is_long(self) -> bool:
         """Whether it is better in a loop than written out for each sum of a tile."""
-        long = len(self.steps) > 4 or any(step.kind not in _SHORT for step in self.steps)
-        return long and self.kernel.target.is_cpu
+        return len(self.steps) > 4 or any(KINDS[step.kind].cost != "short" for step in self.steps)
 
     def start_from(self, result: Tensor, bias: Tensor | None = None) -> None:
         """`result` is what the kernel itself computes, plus `bias`."""
-        self.vector = register_type(result.info.dtype, self.kernel.width)
+        self.vector = self._type(result.info.dtype, self.kernel.width)
         arguments = ["computed"] if bias is None else ["computed", self._value(bias)]
         self._step(result, "same" if bias is None else "add", arguments, result.info.dtype)
 
     def apply(self, layer: Layer) -> None:
         op, source = layer.op, layer.inputs[0].info.dtype
-        kind, numbers = _expression(layer)
-        inputs = layer.inputs
+        kind, numbers, inputs = kind_name(layer), _numbers(layer), layer.inputs
         if kind == "div" and self.inexact and source == np.float32 and inputs[1].is_constant:
             inverse = self.kernel.setting.remember(("1 /", inputs[1]), lambda: _inverse(inputs[1]))
             kind, inputs = (kind, inputs) if inverse is None else ("mul", (inputs[0], inverse))
@@ -97,7 +102,11 @@ class Epilogue:
 
     def store(self, tensor: Tensor) -> None:
         operand = self.kernel.operand(
-            f"out{len(self.stores)}", tensor, written=True, channels=channels_of(self.shape)
+            f"out{len(self.stores)}",
+            tensor,
+            written=True,
+            channels=channels_of(self.shape),
+            read_as="float16" if self.halves else None,
         )
         self.stores.append((operand, self._values[tensor]))
 
@@ -115,22 +124,32 @@ class Epilogue:
                     ("repeated", tensor, shape),
                     lambda: Tensor.constant(np.resize(np.asarray(tensor.data), shape)),
                 )
+            if self.halves and source.is_constant:
+                source = as_halves(source, self.kernel.setting.remember)
             splat = is_broadcast(channels_of(shape), channels_of(self.shape))
             rows = self.shape[:-1]
+            steps = broadcast_steps(shape[:-1], rows)
             self.loads.append(
                 Load(
                     operand=self.kernel.operand(
-                        name, source, width=1 if splat else None, channels=channels_of(shape)
+                        name,
+                        source,
+                        width=1 if splat else None,
+                        channels=channels_of(shape),
+                        read_as="float16" if self.halves else None,
+                        pad=not (splat or self.flat),
                     ),
-                    vector=register_type(info.dtype, self.kernel.width),
-                    terms=self.kernel.terms(
-                        f"{name}_axis", rows, broadcast_steps(shape[:-1], rows)
-                    ),
+                    vector=self._type(info.dtype, self.kernel.width),
+                    terms=self.kernel.terms(f"{name}_axis", rows, steps),
                     splat=splat,
+                    by_channel=source.is_constant and all(same(step, 0) for step in steps),
                 )
             )
             self._values[tensor] = f"{name}_value"
         return self._values[tensor]
+
+    def _type(self, dtype: np.dtype[Any], width: int = 1) -> str:
+        return register_type(dtype, width, halves=self.halves)
 
     def _step(
         self,
@@ -141,63 +160,62 @@ class Epilogue:
         numbers: Sequence[float] = (),
     ) -> None:
         dtype, width = result.info.dtype, self.kernel.width
+        self.kernel.needs_functions |= KINDS[kind].uses_exp
         self._values[result] = f"v{len(self.steps)}"
         self.steps.append(
             Step(
                 name=self._values[result],
                 kind=kind,
+                macro=KINDS[kind].macro,
+                symbol=KINDS[kind].symbol or kind,
                 arguments=arguments,
                 numbers=numbers,
                 width=width,
-                scalar=register_type(dtype),
-                vector=register_type(dtype, width),
-                source=register_type(source, width),
+                scalar=self._type(dtype),
+                vector=self._type(dtype, width),
+                source=self._type(source, width),
                 floating=dtype.kind == "f",
                 signed=dtype.kind == "i",
-                functions=self.kernel.functions() if kind in _ON_EXP_OR_ERF else "",
-                to_half=dtype == np.float16,
+                rough=self.rough,
+                to_half=dtype == np.float16 and not self.halves,
             )
         )
 
 
-def _expression(layer: Layer) -> tuple[str, Sequence[float]]:
+def as_halves(constant: Tensor, remember: Remember) -> Tensor:
+    def convert() -> Tensor:
+        return Tensor.constant(np.asarray(constant.data, np.float16), name=constant.name)
+
+    halves: Tensor = remember(("halves", constant), convert)
+    return halves
+
+
+def _numbers(layer: Layer) -> Sequence[float]:
+    """What its macro needs to know of a layer, beside its inputs."""
     op, source, result = layer.op, layer.inputs[0].info.dtype, layer.outputs[0].info.dtype
     if isinstance(op, ops.Activation):
-        return op.kind, op.bounds or (() if op.alpha is None else (op.alpha,))
+        return op.bounds or (() if op.alpha is None else (op.alpha,))
     if isinstance(op, ops.ElementwiseUnary):
-        return op.kind, (1 if source.kind == "b" else -1,)  # The bits that "not" flips.
-    if isinstance(op, ops.ElementwiseBinary | ops.Comparison):
-        return op.kind, (8 * source.itemsize,)
-    if isinstance(op, ops.Select):
-        return "select", ()
-    if isinstance(op, ops.Quantize):
-        return op.rounding, _limits(result)
-    if isinstance(op, ops.Dequantize):
-        return "dequantize", ()
+        return (1 if source.kind == "b" else -1,)  # The bits that "not" flips.
+    if isinstance(op, ops.ElementwiseBinary):
+        return (8 * source.itemsize,)
     if isinstance(op, ops.Lookup):
-        return "lookup", (-_limits(source)[0],)
+        return (-_limits(source)[0],)
     if isinstance(op, ops.Rescale):
-        (zero_in, zero_out), shift = op.zero_points, layer.inputs[2].data
+        (zero_in, zero_out), (multiplier, shift) = (
+            op.zero_points,
+            (t.data for t in layer.inputs[1:]),
+        )
         low, high = (bound - zero_out for bound in op.bounds or ())
         may_grow = shift is None or bool((shift > 0).any())
-        if op.rounding == "double" and _scales_down(layer.inputs[1].data, shift):
-            return "rescale_down", (zero_in, op.left_shift, low, high, zero_out, may_grow)
-        return f"rescale_{op.rounding}", (zero_in, op.left_shift, low, high, zero_out, may_grow)
-    assert isinstance(op, ops.Cast)
-    if op.dtype.kind == "b":
-        return "truth", ()
-    if source.kind == "f" and op.dtype.kind != "f":
-        return "saturate", _limits(result)
-    return "convert", ()
+        positive = multiplier is not None and bool((multiplier >= 0).all())
+        shrinks = positive and shift is not None and bool(((shift >= -31) & (shift < 0)).all())
+        return zero_in, op.left_shift, low, high, zero_out, may_grow, positive, shrinks
+    return _limits(result) if result.kind in "iu" else ()
 
 
 def _limits(dtype: np.dtype[Any]) -> tuple[int, int]:
     return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
-
-
-def _scales_down(multiplier: Any, shift: Any) -> bool:
-    known = multiplier is not None and shift is not None
-    return bool(known and shift.min() >= -31 and shift.max() < 0 <= multiplier.min())
 
 
 def _inverse(divisor: Tensor) -> Tensor | None:

@@ -1,28 +1,26 @@
 """One fused group on its way to a substitution."""
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 from armlite import ops
 from armlite.backend import Layer, SubgraphView, Substitution, Tensor, TensorInfo
+from armlite_backends.opencl.elementwise import kind_of
 from armlite_backends.opencl.launch.plan import Plan
 from armlite_backends.opencl.lowering.epilogue import Epilogue
-from armlite_backends.opencl.lowering.kernel import Kernel
+from armlite_backends.opencl.lowering.kernel import Kernel, Work
 from armlite_backends.opencl.lowering.setting import Setting
 from armlite_backends.opencl.passes.fusion import head
-from armlite_backends.opencl.sizes import usual, varies
+from armlite_backends.opencl.sizes import divides, power_of_two, same
 
 _T = TypeVar("_T")
-_WORK_GROUPS = (16, 32, 64, 128, 256)
+_MOST_STEPS_IN_HALVES = 3  # Each may round once more.
 
 
 class Pending(NamedTuple):
     kernel: Kernel
-    items: int
-    work: int
-    cooperative: bool
+    work: Work
     parameters: dict[str, Any]
 
 
@@ -38,9 +36,9 @@ class Group:
         """What it has been asked to choose among, each with the default first."""
         self._chosen = setting.choices.get(head(part), {})
         self.target = target = setting.target
-        if not target.is_cpu:
-            lanes = self.choose("work_group", [target.work_group, *_WORK_GROUPS])
-            self.target = replace(target, work_group=lanes)
+        if target.work_groups:
+            size = self.choose("work_group", [target.work_group, *target.work_groups])
+            self.target = replace(target, work_group=size)
         self.counted_axis: int | None = None
         first = head(part)
         self.outputs = first.outputs if first.op.output_count > 1 else part.outputs
@@ -55,27 +53,61 @@ class Group:
     def computes(self, tensor: Tensor) -> bool:
         return tensor in head(self.part).outputs
 
-    def sums_in_halves(self, x: Tensor, weights: Tensor, y: Tensor) -> bool:
-        """Whether short stretches of a sum of products may be worked out in half arithmetic."""
+    def in_halves(self, inputs: Iterable[Tensor], result: Tensor) -> bool:
+        """Whether `result` may be worked out in half arithmetic, from these computed tensors."""
         setting = self.setting
-        wanted = setting.float16 and self.target.half_arithmetic
-        return wanted and x in setting.halves and weights.is_constant and y not in setting.wide
+        wanted = setting.float16 and self.target.half_arithmetic and result not in setting.wide
+        return wanted and all(setting.stored(tensor) == "float16" for tensor in inputs)
+
+    @property
+    def stores_halves(self) -> bool:
+        """In float16 mode, whether all its results are rounded to halves anyway."""
+        setting = self.setting
+        return setting.float16 and all(setting.stored(t) == "float16" for t in self.outputs)
+
+    @property
+    def has_images(self) -> bool:
+        return any(t in self.setting.images for t in (*self.part.inputs, *self.outputs))
+
+    def moves_whole(self, width: int, channels: int) -> bool:
+        """Whether vectors of `width`, which is more than a texel, suit its tensors' rows."""
+        tensors = (t for t in (*self.part.inputs, *self.outputs) if not t.is_constant)
+        alike = [tensor for tensor in tensors if tensor.info.shape[-1:] == (channels,)]
+        padded = bool(alike) and all(tensor in self.setting.padded for tensor in alike)
+        whole = padded or divides(width, channels) or not divides(4, channels)
+        return whole and not self.has_images
+
+    @property
+    def long_steps(self) -> int:
+        """About how many long steps its epilogue has."""
+        steps = (kind_of(layer) for layer in self.part.layers if layer.op.elementwise)
+        return sum({"short": 0, "long": 1, "curved": 3}[step.cost] for step in steps)
 
     def width_for(self, channels: int) -> int:
         """The target's vector width, or a smaller one that holds all the channels."""
-        return min(self.target.width, 1 << (usual(channels) - 1).bit_length())
+        return min(self.target.vector_width(self, channels), power_of_two(channels))
 
-    def joined(self, channels: int, vectors: int) -> int:
-        """How many of a work-item's neighbouring `vectors` a GPU can take as one wider vector.
+    def takes_texture(self, matrix: TensorInfo) -> bool:
+        """Whether a constant matrix of weights goes into an image."""
+        setting = self.setting
+        room = sum(t in setting.images for t in self.part.inputs) < setting.images_read
+        if not (self.target.tunes_storage and room and setting.fits_image(matrix)) or setting.rings:
+            return False
+        storages = ["texture", "buffer"] if self.target.images else ["buffer", "texture"]
+        return self.choose("weights", storages) == "texture"
 
-        The registers are the same, and a compiler has fewer addresses to work out. A texel has only
-        four channels, and PoCL needs more alignment for eight halves than a tensor promises.
+    def pixel_axes(
+        self, vectors: int, across: int, lines: int, *, first: str = ""
+    ) -> dict[str, int]:
+        """The axes of a kernel that goes over pixels, with those that lie side by side first.
+
+        Given the `first` that suits it best, "pixels" or "channels", a tuner may try the other.
         """
-        setting, tensors = self.setting, (*self.part.inputs, *self.part.outputs)
-        plain = all(setting.stored(t) == "float32" and t not in setting.images for t in tensors)
-        if self.target.is_cpu or not plain or varies(channels) or channels % 4:
-            return 1
-        return math.gcd(channels // 4, vectors, 4)
+        order = first or ("pixels" if self.has_images else "channels")
+        if first and not self.setting.rings and not same(vectors, 1) and not same(across, 1):
+            order = self.choose("mapping", [first, "pixels", "channels"])
+        axes = [("vector", vectors), ("tile", across)]
+        return dict([*(axes[::-1] if order == "pixels" else axes), ("line", lines)])
 
     def kernel(self, family: str, width: int) -> Kernel:
         return Kernel(family, width, replace(self.setting, target=self.target))
@@ -90,15 +122,22 @@ class Group:
         bias: Tensor | None = None,
         flat: tuple[int, ...] | None = None,
         done: Sequence[Layer] = (),
+        halves: bool = False,
     ) -> Epilogue:
-        """The rest of the group, for the kernel that computes its head, or the layers `done`."""
+        """The rest of the group, for the kernel that computes its head, or the layers `done`.
+
+        A kernel that computes in `halves` gets an epilogue in halves, where that is as good.
+        """
         first = done[-1] if done else head(self.part)
         rest = [layer for layer in self.part.layers if layer is not first and layer not in done]
         info = first.outputs[0].info
         sums = bool(first.op.weight_inputs) or isinstance(first.op, ops.BatchMatMul)
         exact = any(getattr(layer.op, "kind", None) in ("floor", "ceil") for layer in rest)
         inexact = sums and info.dtype.kind == "f" and not exact
-        epilogue = Epilogue(kernel, flat or info.shape, flat is not None, inexact)
+        steps = [first, *rest] if first.op.elementwise else rest
+        halves = halves and self._ends_in_halves(steps)
+        epilogue = Epilogue(kernel, flat or info.shape, flat is not None, inexact, halves)
+        epilogue.rough = self.is_rough
         if first.op.elementwise and not done:
             epilogue.apply(first)
         else:
@@ -109,9 +148,32 @@ class Group:
             epilogue.store(tensor)
         return epilogue
 
-    def store(self, kernel: Kernel, y: Tensor, shape: tuple[int, ...] | None = None) -> Epilogue:
+    @property
+    def is_rough(self) -> bool:
+        """Whether its functions need be no better than float16."""
+        wide = any(t in self.setting.wide for layer in self.part.layers for t in layer.outputs)
+        return self.target.native_functions and self.stores_halves and not wide
+
+    def _ends_in_halves(self, steps: Sequence[Layer]) -> bool:
+        inside = {tensor for layer in self.part.layers for tensor in layer.outputs}
+        return (
+            self.stores_halves
+            and len(steps) <= _MOST_STEPS_IN_HALVES
+            and all(
+                kind_of(layer).in_halves
+                and self.in_halves(
+                    (t for t in layer.inputs if not t.is_constant and t not in inside),
+                    layer.outputs[0],
+                )
+                for layer in steps
+            )
+        )
+
+    def store(
+        self, kernel: Kernel, y: Tensor, shape: tuple[int, ...] | None = None, halves: bool = False
+    ) -> Epilogue:
         """An epilogue that only writes `y`, taken as `shape`."""
-        epilogue = Epilogue(kernel, y.info.shape if shape is None else shape)
+        epilogue = Epilogue(kernel, y.info.shape if shape is None else shape, halves=halves)
         epilogue.start_from(y)
         epilogue.store(y)
         return epilogue
@@ -119,14 +181,18 @@ class Group:
     def launch(
         self,
         kernel: Kernel,
-        items: int,
+        axes: int | Mapping[str, int],
         work: int = 4,
-        cooperative: bool = False,
+        lanes: int = 1,
+        adjacent_lanes: bool = False,
+        local_bytes: int = 32,
         **parameters: Any,
     ) -> None:
-        """Add a launch of `items` pieces, each about `work` vector operations."""
-        kernel.sizes(items=items)
-        self.pending.append(Pending(kernel, items, work, cooperative, parameters))
+        """Add a launch. `Work` explains the arguments, and a lone axis is called "item"."""
+        named = {"item": axes} if isinstance(axes, int) else axes
+        self.pending.append(
+            Pending(kernel, Work(named, work, lanes, adjacent_lanes, local_bytes), parameters)
+        )
 
     def substitution(self) -> Substitution:
         used = [tensor for entry in self.pending for tensor in entry.kernel.tensors]

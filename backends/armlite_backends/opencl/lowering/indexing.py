@@ -8,7 +8,7 @@ from armlite.backend import Layer, TensorInfo
 from armlite_backends.opencl.lowering.group import Group
 from armlite_backends.opencl.lowering.kernel import Kernel
 from armlite_backends.opencl.lowering.operands import ceil_div, channels_of
-from armlite_backends.opencl.lowering.reduction import should_cooperate
+from armlite_backends.opencl.sizes import same
 
 # Both kernels compare everything with everything, which a GPU's watchdog would not wait for.
 _MOST_COMPARISONS = 2**32
@@ -27,27 +27,29 @@ def refusal(layer: Layer) -> str | None:
 
 def gather(group: Group, layer: Layer) -> None:
     assert isinstance(layer.op, ops.Gather)
-    kernel, items = _by_position(group, layer, "take", layer.op.axis)
-    group.launch(kernel, items, work=8, epilogue=group.epilogue(kernel))
+    kernel, axes = _by_position(group, layer, "take", layer.op.axis)
+    group.launch(kernel, axes, work=8, epilogue=group.epilogue(kernel))
 
 
 def scatter(group: Group, layer: Layer) -> None:
     assert isinstance(layer.op, ops.Scatter)
-    kernel, items = _by_position(group, layer, "scatter", 0)
+    kernel, axes = _by_position(group, layer, "scatter", 0)
     kernel.operand("updates", layer.inputs[2])
     work = 2 * layer.inputs[1].info.size
-    group.launch(kernel, items, work, kind=layer.op.kind, epilogue=group.epilogue(kernel))
+    group.launch(kernel, axes, work, kind=layer.op.kind, epilogue=group.epilogue(kernel))
 
 
 def arg_reduce(group: Group, layer: Layer) -> None:
     op, y = layer.op, layer.outputs[0].info
     assert isinstance(op, ops.ArgReduce)
     kernel, count = _by_line(group, layer, "arg_reduce")
+    adjacent = same(_inner(layer.inputs[0].info, op.axis), 1)
     group.launch(
         kernel,
         y.size,
         work=4 * count,
-        cooperative=should_cooperate(group, y.size, count),
+        lanes=group.target.lanes(group, y.size, count, adjacent=adjacent),
+        adjacent_lanes=adjacent,
         kind=op.kind,
         last=op.last,
         epilogue=group.epilogue(kernel),
@@ -83,17 +85,18 @@ def _inner(x: TensorInfo, axis: int) -> int:
     return math.prod(x.shape[axis % x.rank + 1 :])
 
 
-def _by_position(group: Group, layer: Layer, family: str, axis: int) -> tuple[Kernel, int]:
-    """A kernel with an item for each vector of the output, and the number of those."""
+def _by_position(
+    group: Group, layer: Layer, family: str, axis: int
+) -> tuple[Kernel, dict[str, int]]:
+    """A kernel with an item for each vector of the output, and its axes."""
     (x, indices, *_), y = layer.inputs, layer.outputs[0].info
     channels, along_channels = channels_of(y.shape), axis % x.info.rank == x.info.rank - 1
     kernel = group.kernel(family, 1 if along_channels else group.width_for(channels))
     kernel.operand("x", x)
     kernel.operand("indices", indices, width=1)
-    vectors = ceil_div(channels, kernel.width)
-    kernel.sizes(vectors=vectors, channels=channels, inner=_inner(x.info, axis))
+    kernel.sizes(channels=channels, inner=_inner(x.info, axis))
     kernel.sizes(size=x.info.shape[axis], count=indices.info.size)
-    return kernel, y.size // channels * vectors
+    return kernel, {"vector": ceil_div(channels, kernel.width), "row": y.size // channels}
 
 
 def _by_line(group: Group, layer: Layer, family: str) -> tuple[Kernel, int]:

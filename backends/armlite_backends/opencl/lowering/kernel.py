@@ -3,26 +3,39 @@
 import hashlib
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 import armlite_kernels
 from armlite.backend import Tensor
-from armlite_backends.opencl.launch.plan import Launch
+from armlite_backends.opencl.launch.plan import IMAGE, Launch
 from armlite_backends.opencl.lowering.operands import (
     C_TYPES,
     Operand,
-    ceil_div,
     channels_of,
     merge_axes,
     register_type,
 )
 from armlite_backends.opencl.lowering.setting import Setting
-from armlite_backends.opencl.sizes import divides, usual, varies
+from armlite_backends.opencl.memory.padded import pitch_of
+from armlite_backends.opencl.sizes import common_power, divides, same, varies
 
 PLACEHOLDER = "NAME_FROM_DIGEST"
+
+
+class Work(NamedTuple):
+    axes: Mapping[str, int]
+    """At most three, with their sizes. Neighbouring work-items differ along the first."""
+    cost: int
+    """About how many vector operations one item takes."""
+    lanes: int = 1
+    """The work-items that share one item."""
+    adjacent_lanes: bool = False
+    """They read neighbouring memory, and so should be neighbours themselves."""
+    local_bytes: int = 32
+    """The most that one lane passes to the others."""
 
 
 class Kernel:
@@ -30,12 +43,20 @@ class Kernel:
 
     def __init__(self, family: str, width: int, setting: Setting) -> None:
         self.family, self.width, self.setting, self.target = family, width, setting, setting.target
-        # With indices as wide as its pointers, a CPU folds constant steps into its loads.
-        self.index_type = "long" if self.target.is_cpu else "int"
         self.tensors: list[Tensor] = []
+        self.needs_functions = False
+        """Those of functions.cl."""
         self._operands: list[Operand] = []
         self._sizes: dict[str, int] = {}
-        self._own_functions = False
+
+    @property
+    def alignments(self) -> tuple[int, ...]:
+        return tuple(IMAGE if t.image else t.alignment for t in self._operands)
+
+    @property
+    def arguments(self) -> tuple[int, ...]:
+        """The present values of the sizes that are passed in."""
+        return tuple(int(size) for size in self._sizes.values() if varies(size))
 
     def operand(
         self,
@@ -47,46 +68,67 @@ class Kernel:
         channels: int | None = None,
         read_as: DTypeLike | None = None,
         zero_point: int = 0,
+        steps: Sequence[int] = (),
+        partial: bool = False,
+        texture: bool = False,
+        pad: bool = False,
     ) -> Operand:
         """Make `tensor` an argument, seen as rows of `channels`: by default, of its last axis.
 
-        Integers may be `read_as` a wider type, less their `zero_point`, and floats as halves.
+        Integers may be `read_as` a wider type, less their `zero_point`, and floats as halves. A
+        vector's index is a sum of multiples of the width, and of any `steps` and a row's length.
+        It is `partial` if some vectors are cut short even where its rows are not.
+        A constant matrix can be in a `texture`. One that is read by rows allows us to `pad` them.
         """
-        info, width = tensor.info, width or self.width
-        channels = channels or channels_of(info.shape)
+        setting, info, width = self.setting, tensor.info, width or self.width
+        pitch = channels = channels or channels_of(info.shape)
+        start, memory, image = 0, tensor, texture or tensor in setting.images
         self.sizes(**{f"{name}_channels": channels})
-        if tensor in self.setting.images:
-            self.sizes(**{f"{name}_pixels": info.shape[2]})
-        if tensor in self.setting.places:
-            whole, start = self.setting.places[tensor]
-            self.sizes(**{f"{name}_pitch": whole.info.shape[-1], f"{name}_start": start})
-        self.tensors.append(tensor)
+        if tensor in setting.places:
+            memory, start = setting.places[tensor]
+            pitch = memory.info.shape[-1]
+        elif tensor in setting.padded:
+            pitch = pitch_of(setting.stored_info(tensor))
+        elif pad and self._is_worth_padding(tensor, width):
+            pitch = channels + -channels % width
+            tensor = setting.remember(("padded", tensor, pitch), lambda: _padded(memory, pitch))
+        pitched = memory is not tensor or tensor in setting.padded
+        if pitched:
+            self.sizes(**{f"{name}_pitch": pitch, f"{name}_start": start})
+
+        stored, several_rows = setting.stored(tensor), not same(info.size, channels)
+        elements = common_power(width, start, *steps, *[pitch] * several_rows)
+        aligned = 1 if memory in setting.unaligned else self.target.alignment
         dtype = info.dtype if read_as is None or info.dtype.kind == "f" else np.dtype(read_as)
         scalar = "half" if read_as == "float16" else register_type(dtype)
+        ragged = not divides(width, channels)
+        self.tensors.append(tensor)
         self._operands.append(
             Operand(
                 name=name,
-                stored=C_TYPES[self.setting.stored(tensor).name],
+                stored=C_TYPES[stored.name],
+                size=stored.itemsize,
                 scalar=scalar,
                 vector=f"{scalar}{width}" if width > 1 else scalar,
                 width=width,
-                ragged=not divides(width, channels),
-                converted=scalar != register_type(info.dtype),
+                alignment=min(aligned, elements * stored.itemsize),
+                ragged=ragged,
+                partial=(ragged and (tensor in setting.places or not divides(width, pitch)))
+                or partial,
+                pitched=pitched,
+                converted=info.dtype.kind != "f" and scalar != register_type(info.dtype),
                 zero_point=zero_point,
-                packed=self.target.is_cpu,
-                image=tensor in self.setting.images,
+                image=image,
                 written=written,
-                placed=tensor in self.setting.places,
                 constant=tensor.is_constant,
-                ring=self.setting.rings.get(tensor, 0),
+                ring=setting.rings.get(tensor, 0),
             )
         )
         return self._operands[-1]
 
-    def functions(self) -> str:
-        """The suffix of exp and erf: that of ours in functions.cl, or none for the driver's."""
-        self._own_functions = self.target.is_cpu
-        return f"_{self.width}" if self._own_functions else ""
+    def _is_worth_padding(self, tensor: Tensor, width: int) -> bool:
+        fixed = tensor.is_constant and not varies(tensor.info.size)
+        return fixed and self.target.alignment > 1 and channels_of(tensor.info.shape) % width > 0
 
     def sizes(self, **sizes: int) -> None:
         self._sizes.update(sizes)
@@ -105,48 +147,41 @@ class Kernel:
             self.sizes(**{f"{term}_unit": unit, f"{term}_size": size, f"{term}_step": step})
         return names
 
-    def source(self, name: str, mapping: str, parameters: Mapping[str, Any]) -> str:
-        return armlite_kernels.render(
-            self.family,
-            name=name,
-            operands=self._operands,
-            sizes={name: size for name, size in self._sizes.items() if not varies(size)},
-            arguments=[name for name, size in self._sizes.items() if varies(size)],
-            mapping=mapping,
-            most_lanes=self.target.work_group,
-            width=self.width,
-            own_functions=self._own_functions,
-            index=self.index_type,
-            **{"in_place": False, **{t.name: t for t in self._operands}, **parameters},
-        )
+    def stage(self, name: str, work: Work, parameters: Mapping[str, Any]) -> str:
+        """The source of a function that does the work of one line, for a chain."""
+        axes = [axis for axis in work.axes if axis != "line"]
+        frame = {"axes": axes, "stage": True, "has_line": "line" in work.axes}
+        return self._source(name, work, {**frame, **parameters})
 
-    def launch(
-        self,
-        positions: Sequence[int],
-        items: int,
-        work: int,
-        cooperative: bool,
-        parameters: Mapping[str, Any],
-    ) -> Launch:
-        """The launch for `items` pieces of about `work` vector operations each."""
-        target = self.target
-        work_items, mapping = items, "group" if cooperative else "each"
-        if target.is_cpu:
-            wanted = target.work_items if usual(items * work) > target.sharing_cost else 1
-            self.sizes(share=ceil_div(items, wanted))
-            work_items, mapping = ceil_div(items, self._sizes["share"]), "share"
-        elif self._sizes.get("split", 1) > 1:
-            work_items, mapping = items * self._sizes["split"], "split"
-        name, source = named(self.family, self.source(PLACEHOLDER, mapping, parameters))
+    def launch(self, positions: Sequence[int], work: Work, parameters: Mapping[str, Any]) -> Launch:
+        grid, frame = self.target.spread(self, work)
+        source = self._source(PLACEHOLDER, work, {"stage": False, **frame, **parameters})
+        name, source = named(self.family, source)
         return Launch(
             name=name,
             source=source,
             tensors=tuple(positions),
-            sizes=tuple(int(size) for size in self._sizes.values() if varies(size)),
-            work_items=int(work_items),
-            work_group=target.work_group,
-            cooperative=mapping == "group",
-            pieces=int(work_items),
+            alignments=self.alignments,
+            sizes=self.arguments,
+            grid=grid,
+            pieces=math.prod(grid.items),
+        )
+
+    def _source(self, name: str, work: Work, parameters: Mapping[str, Any]) -> str:
+        self.sizes(**{f"{axis}_end": size for axis, size in work.axes.items()})
+        return armlite_kernels.render(
+            self.family,
+            folder=self.target.templates,
+            name=name,
+            operands=self._operands,
+            sizes={name: size for name, size in self._sizes.items() if not varies(size)},
+            arguments=[name for name, size in self._sizes.items() if varies(size)],
+            width=self.width,
+            cooperates=work.lanes > 1,
+            needs_functions=self.needs_functions,
+            index=self.target.index_type,
+            device=self.target.spelling(),
+            **{"in_place": False, **{t.name: t for t in self._operands}, **parameters},
         )
 
 
@@ -154,3 +189,8 @@ def named(family: str, source: str) -> tuple[str, str]:
     """A name made from the source, so that equal kernels are built once, and the source with it."""
     name = f"{family}_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
     return name, source.replace(PLACEHOLDER, name)
+
+
+def _padded(constant: Tensor, pitch: int) -> Tensor:
+    rows = np.asarray(constant.data).reshape(-1, channels_of(constant.info.shape))
+    return Tensor.constant(np.pad(rows, ((0, 0), (0, pitch - rows.shape[1]))), name=constant.name)

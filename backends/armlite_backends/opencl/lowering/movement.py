@@ -2,6 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 from armlite import ops
 from armlite.backend import Layer, Tensor, TensorInfo
@@ -24,21 +27,23 @@ def elementwise(group: Group, layer: Layer) -> None:
     flat = _flat_shape(group, info)
     channels = channels_of(flat or info.shape)
     kernel = group.kernel("elementwise", group.width_for(channels))
-    vectors = ceil_div(channels, kernel.width)
-    kernel.sizes(vectors=vectors)
-    epilogue = group.epilogue(kernel, flat=flat)
-    group.launch(kernel, info.size // channels * vectors, epilogue=epilogue, in_place=True)
+    axes = {"vector": ceil_div(channels, kernel.width), "row": info.size // channels}
+    if group.has_images:
+        axes = group.pixel_axes(axes["vector"], info.shape[2], math.prod(info.shape[:2]))
+    epilogue = group.epilogue(kernel, flat=flat, halves=True)
+    group.launch(kernel, axes, epilogue=epilogue, by_pixels="line" in axes, in_place=True)
 
 
 def _flat_shape(group: Group, info: TensorInfo) -> tuple[int, ...] | None:
     """Longer rows than the output's own, which fill every vector, if no operand minds."""
     tensors, channels = (*group.part.inputs, *group.outputs), channels_of(info.shape)
-    if any(tensor in group.setting.images or tensor in group.setting.places for tensor in tensors):
+    setting = group.setting
+    if any(t in setting.images or t in setting.places or t in setting.padded for t in tensors):
         return None
     spread = [t for t in tensors if not any(same(t.info.size, n) for n in (1, info.size))]
     if not spread:
         return (info.size,)
-    period = math.lcm(channels, group.target.width)
+    period = math.lcm(channels, group.target.vector_width(group, info.size))
     by_channel = all(t.is_constant and t.info.shape[-1] == t.info.size for t in spread)
     fits = by_channel and not varies(channels) and channels < period and divides(period, info.size)
     return (info.size // period, period) if fits else None
@@ -77,9 +82,15 @@ def transposed_matrices(group: Group, x: Tensor, rows: int, columns: int) -> Ten
             ("transposed", x, rows, columns), lambda: Tensor.constant(swapped, name=x.name)
         )
         return constant
-    y = group.scratch(TensorInfo((x.info.size // (rows * columns), columns, rows), x.info.dtype))
+    y = group.scratch(
+        TensorInfo((x.info.size // (rows * columns), columns, rows), _scratch_type(group, x))
+    )
     gather(group, x, y, [rows * columns, 1, columns], fused=False)
     return y
+
+
+def _scratch_type(group: Group, x: Tensor) -> np.dtype[Any]:
+    return group.setting.stored(x) if group.target.half_arithmetic else x.info.dtype
 
 
 def gather(
@@ -95,7 +106,8 @@ def gather(
     shape = shape or y.info.shape or (1,)
     # A step may be huge along an axis of one element, where it is never taken.
     steps = [step if abs(step) <= INDEX_LIMIT else 0 for step in steps] or [1]
-    fused = fused and (len(group.part.layers) > 1 or y in group.setting.places)
+    by_rows = y in group.setting.places or y in group.setting.padded
+    fused = fused and (len(group.part.layers) > 1 or by_rows)
     if not fused:
         shape, steps = zip(*(merge_axes(shape, steps) or [(1, 1)]), strict=True)
         if _interleave(group, x, y, shape, steps, start):
@@ -103,12 +115,12 @@ def gather(
     width = group.width_for(shape[-1])
     alternate = same(steps[-1], 2) and not varies(shape[-1]) and math.gcd(width, shape[-1]) > 2
     kernel = group.kernel("gather", math.gcd(width, shape[-1]) if alternate else width)
-    kernel.operand("x", x, channels=shape[-1])
-    vectors = ceil_div(shape[-1], kernel.width)
-    kernel.sizes(vectors=vectors, start=start, channel_step=steps[-1])
+    apart = [start, *steps[:-1]] if same(steps[-1], 1) else [1]
+    kernel.operand("x", x, channels=shape[-1], steps=apart)
+    kernel.sizes(start=start, channel_step=steps[-1])
     group.launch(
         kernel,
-        math.prod(shape[:-1]) * vectors,
+        {"vector": ceil_div(shape[-1], kernel.width), "row": math.prod(shape[:-1])},
         work=kernel.width,
         rows=kernel.terms("axis", shape[:-1], steps[:-1]),
         contiguous=same(steps[-1], 1),
@@ -124,14 +136,15 @@ def _interleave(
     if len(shape) not in (2, 3) or varies(*shape, start) or start:
         return False
     *images, plane, planes = shape
-    width = group.target.width
+    width = group.target.vector_width(group, plane)
     if planes > 4 or plane % width or [*steps] != [plane * planes] * len(images) + [1, plane]:
         return False
     kernel = group.kernel("interleave", width)
     kernel.operand("x", x, channels=width)
     kernel.operand("y", y, written=True, channels=width)
-    kernel.sizes(plane=plane, vectors=plane // width)
-    group.launch(kernel, y.info.size // planes // width, work=8 * planes, planes=planes)
+    kernel.sizes(plane=plane)
+    axes = {"vector": plane // width, "image": math.prod(images)}
+    group.launch(kernel, axes, work=8 * planes, planes=planes)
     return True
 
 
@@ -140,17 +153,16 @@ def pad(group: Group, layer: Layer) -> None:
     assert isinstance(op, ops.Pad)
     shape, widths = layer.outputs[0].info.shape or (1,), op.widths or ((0, 0),)
     kernel = group.kernel("pad", group.width_for(shape[-1]))
-    kernel.operand("x", x)
-    vectors = ceil_div(shape[-1], kernel.width)
-    kernel.sizes(vectors=vectors, channels=shape[-1], channels_before=widths[-1][0])
+    kernel.operand("x", x, steps=[widths[-1][0]])
+    kernel.sizes(channels=shape[-1], channels_before=widths[-1][0])
     axes = [f"axis{index}" for index in range(len(shape) - 1)]
     for index, (axis, unit) in enumerate(zip(axes, dense_steps(shape[:-1]), strict=True)):
         sizes = {"input": x.info.shape[index], "output": shape[index], "before": widths[index][0]}
         kernel.sizes(**{f"{axis}_{name}": n for name, n in {**sizes, "unit": unit}.items()})
     group.launch(
         kernel,
-        math.prod(shape[:-1]) * vectors,
-        axes=axes,
+        {"vector": ceil_div(shape[-1], kernel.width), "row": math.prod(shape[:-1])},
+        padded_axes=axes,
         mode=op.mode,
         fill=float(op.value) if x.info.dtype.kind == "f" else int(op.value),
         epilogue=group.epilogue(kernel),
@@ -184,11 +196,11 @@ def _copy_parts(
             start += length
             continue
         kernel = group.kernel("copy", group.width_for(length))
-        sides = [(part, 0, length), (whole, offset(start), whole.info.size // rows)]
+        sides = [(part, 0, length), (whole, start, whole.info.size // rows)]
         for name, (tensor, first, pitch) in zip("xy" if joining else "yx", sides, strict=True):
-            kernel.operand(name, tensor, written=name == "y", channels=length)
+            apart = [first] if same(rows, 1) else [first, pitch]
+            kernel.operand(name, tensor, written=name == "y", channels=length, steps=apart)
+            first = offset(first) if tensor is whole else first
             kernel.sizes(**{f"{name}_start": first, f"{name}_pitch": pitch})
-        vectors = ceil_div(length, kernel.width)
-        kernel.sizes(vectors=vectors)
-        group.launch(kernel, rows * vectors, work=2)
+        group.launch(kernel, {"vector": ceil_div(length, kernel.width), "row": rows}, work=2)
         start += length

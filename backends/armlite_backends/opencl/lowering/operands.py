@@ -24,8 +24,8 @@ C_TYPES = {
 }
 
 
-def register_type(dtype: np.dtype[Any], width: int = 1) -> str:
-    scalar = "float" if dtype.kind == "f" else C_TYPES[dtype.name]
+def register_type(dtype: np.dtype[Any], width: int = 1, *, halves: bool = False) -> str:
+    scalar = ("half" if halves else "float") if dtype.kind == "f" else C_TYPES[dtype.name]
     return f"{scalar}{width}" if width > 1 else scalar
 
 
@@ -35,16 +35,18 @@ class Operand:
 
     name: str
     stored: str
+    size: int
     scalar: str
     vector: str
     width: int
+    alignment: int
     ragged: bool
-    packed: bool
+    partial: bool
+    pitched: bool
     image: bool
     written: bool
     constant: bool
     ring: int
-    placed: bool
     converted: bool
     zero_point: int
 

@@ -11,9 +11,9 @@ from armlite.backend import Layer, TensorInfo
 from armlite_backends.opencl.lowering.group import Group
 from armlite_backends.opencl.lowering.operands import ceil_div, channels_of, dense_steps
 from armlite_backends.opencl.passes.normalizations import Normalization, find_normalizations
-from armlite_backends.opencl.sizes import usual
+from armlite_backends.opencl.sizes import varies
 
-_LEAST_STEPS_TO_SHARE = 32
+_MOST_STEPS_OF_A_PLAIN_SUM = 64
 _MOST_CHUNKS = 1024
 
 
@@ -49,11 +49,14 @@ def reduce_axes(group: Group, layer: Layer, kind: str, axes: Sequence[int]) -> N
     kernel.sizes(
         vectors=vectors, count=count, elements=x.info.size // y.size, channels=channels_of(y.shape)
     )
+    if x in group.setting.images:
+        kernel.sizes(x_lines=shape[1], x_pixels=shape[2])
     group.launch(
         kernel,
-        items,
+        items if along_channels else {"vector": vectors, "item": y.size // channels},
         work=2 * count,
-        cooperative=should_cooperate(group, items, count),
+        lanes=group.target.lanes(group, items, count, adjacent=along_channels),
+        adjacent_lanes=along_channels,
         kind=kind,
         identity=_identity(kind, dtype),
         along_channels=along_channels,
@@ -75,14 +78,18 @@ def softmax(group: Group, layer: Layer) -> None:
     count = vectors if along_channels else shape[axis]
     items = math.prod(shape[:-1]) * vectors // count
     kernel.sizes(vectors=vectors, count=count, spacing=math.prod(shape[axis + 1 : -1]))
+    lanes = group.target.lanes(group, items, count, adjacent=along_channels)
+    kernel.needs_functions = True
     group.launch(
         kernel,
         items,
         work=64 * count,
-        cooperative=should_cooperate(group, items, count),
+        lanes=lanes,
+        adjacent_lanes=along_channels,
+        compensated=varies(count) or count > _MOST_STEPS_OF_A_PLAIN_SUM,
         along_channels=along_channels,
         beta=op.beta,
-        suffix=kernel.functions(),
+        rough=group.target.native_functions and group.stores_halves,
         epilogue=group.epilogue(kernel),
     )
 
@@ -97,7 +104,8 @@ def _normalize(group: Group, norm: Normalization) -> None:
         kernel,
         items,
         work=16 * count,
-        cooperative=should_cooperate(group, items, count),
+        lanes=group.target.lanes(group, items, count, adjacent=True),
+        adjacent_lanes=True,
         centred=norm.centred,
         epsilon=norm.epsilon,
         epilogue=group.epilogue(kernel, done=norm.layers),
@@ -123,11 +131,9 @@ def non_zero(group: Group, layer: Layer) -> None:
             kernel.operand("y", layer.outputs[0], written=True)
             for axis, size, unit in zip(axes, x.info.shape, dense_steps(x.info.shape), strict=True):
                 kernel.sizes(**{f"{axis}_size": size, f"{axis}_unit": unit})
-        group.launch(kernel, chunks, chunk, counting=counting, axes=axes, transposed=op.transposed)
-
-
-def should_cooperate(group: Group, items: int, count: int) -> bool:
-    return usual(count) >= _LEAST_STEPS_TO_SHARE and usual(items) < group.target.work_items
+        group.launch(
+            kernel, chunks, chunk, counting=counting, input_axes=axes, transposed=op.transposed
+        )
 
 
 def _identity(kind: str, dtype: np.dtype[Any]) -> float:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from armlite.backend import Layer, Tensor
-from armlite_backends.opencl.targets import Target
+from armlite.backend import Layer, Tensor, TensorInfo
+from armlite_backends.opencl.targets.target import Target
 
 Remember = Callable[[Hashable, Callable[[], Any]], Any]
 
@@ -23,12 +23,19 @@ class Place(NamedTuple):
 class Setting:
     target: Target
     remember: Remember
+    fits_image: Callable[[TensorInfo], bool]
+    images_read: int
+    """How many images one kernel may read."""
     float16: bool = False
     halves: Collection[Tensor] = ()
     """Float32 tensors that are stored as float16."""
     wide: Collection[Tensor] = ()
     """Tensors that float16 might not hold, and so must not be summed in."""
     images: Collection[Tensor] = ()
+    padded: Collection[Tensor] = ()
+    """Tensors whose rows are padded to whole vectors. What the padding holds is not defined."""
+    unaligned: Collection[Tensor] = ()
+    """Tensors that may start at any element of another one."""
     rings: Mapping[Tensor, int] = field(default_factory=dict)
     """In a chain: the tensors between its stages, with the lines that are kept of each."""
     places: Mapping[Tensor, Place] = field(default_factory=dict)
@@ -37,3 +44,6 @@ class Setting:
 
     def stored(self, tensor: Tensor) -> np.dtype[Any]:
         return np.dtype(np.float16) if tensor in self.halves else tensor.info.dtype
+
+    def stored_info(self, tensor: Tensor) -> TensorInfo:
+        return TensorInfo(tensor.info.shape, self.stored(tensor))

@@ -25,22 +25,20 @@ def pooling2d(group: Group, layer: Layer) -> None:
     ):  # So few outputs that work-items must share each.
         reduction.reduce_axes(group, layer, "max" if op.kind == "max" else "mean", (1, 2))
         return
-    kernel, items = _per_vector(group, layer, "pooling", "int32")
+    halves = op.kind == "max" and group.in_halves(layer.inputs, layer.outputs[0])
+    kernel, axes = _per_vector(group, layer, "pooling", "float16" if halves else "int32")
     kernel.windows(rows, columns)
-    kernel.sizes(
-        tiles_across=columns.output, blocks=ceil_div(layer.outputs[0].info.shape[3], kernel.width)
-    )
     has_edges = is_padded(columns) or op.ceil_mode
     group.launch(
         kernel,
-        items,
+        axes,
         work=2 * rows.taps * columns.taps,
         kind=op.kind,
         count_padding=op.count_padding,
         has_edges=has_edges,
         # A maximum does not mind seeing the pixel at an edge twice.
         short_rows=columns.taps <= 4 and (op.kind == "max" or not has_edges),
-        epilogue=group.epilogue(kernel),
+        epilogue=group.epilogue(kernel, halves=halves),
     )
 
 
@@ -50,20 +48,22 @@ def resize(group: Group, layer: Layer) -> None:
     _, height, width, _ = layer.inputs[0].info.shape
     samples = zip(*(op.samples(layer.inputs[0].info, axis) for axis in (0, 1)), strict=True)
     low, high, shares = map(np.concatenate, samples)
-    kernel, items = _per_vector(group, layer, "resize", "int32" if op.kind == "bilinear" else None)
-    kernel.operand("sources", Tensor.constant(np.stack([low, high], axis=1)), width=1)
+    kernel, axes = _per_vector(group, layer, "resize", "int32" if op.kind == "bilinear" else None)
+    kernel.operand("sources", Tensor.constant(np.stack([low, high], axis=1)), width=2)
     if op.kind == "bilinear":
         kernel.operand("shares", Tensor.constant(shares), width=1, channels=1)
     _, rows, columns, _ = layer.outputs[0].info.shape
     kernel.sizes(y_input=height, x_input=width, y_output=rows, x_output=columns)
-    group.launch(kernel, items, work=16, kind=op.kind, epilogue=group.epilogue(kernel))
+    group.launch(kernel, axes, work=16, kind=op.kind, epilogue=group.epilogue(kernel))
 
 
-def _per_vector(group: Group, layer: Layer, family: str, read_as: str | None) -> tuple[Kernel, int]:
-    """A kernel with one item for each vector of the output, and the number of those."""
+def _per_vector(
+    group: Group, layer: Layer, family: str, read_as: str | None
+) -> tuple[Kernel, dict[str, int]]:
+    """A kernel with one item for each vector of the output, and its axes."""
     y = layer.outputs[0].info
     kernel = group.kernel(family, group.width_for(y.shape[3]))
     kernel.operand("x", layer.inputs[0], read_as=read_as)
-    vectors = ceil_div(y.shape[3], kernel.width)
-    kernel.sizes(vectors=vectors)
-    return kernel, y.size // y.shape[3] * vectors
+    batch, height, width, channels = y.shape
+    kernel.sizes(batch=batch)
+    return kernel, group.pixel_axes(ceil_div(channels, kernel.width), width, batch * height)

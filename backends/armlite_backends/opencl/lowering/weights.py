@@ -1,31 +1,35 @@
 """Packing a convolution's weights in the order in which its kernel reads them."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from armlite.backend import Tensor
 from armlite_backends.opencl.lowering.group import Group
-from armlite_backends.opencl.lowering.kernel import Kernel
 from armlite_backends.opencl.lowering.movement import transposed_matrices
+from armlite_backends.opencl.lowering.products import Product
 from armlite_backends.opencl.lowering.setting import Setting
-from armlite_backends.opencl.targets import Target
+from armlite_backends.opencl.targets.target import Signs, Target
+
+Layout = Literal["blocks", "rows", "texture"]
 
 _CACHE_LINE = 64
+_LEAST_NORMAL_HALF = 2.0**-14
 
 
 @dataclass(frozen=True, kw_only=True)
 class Quads:
     """An 8-bit product taken four channels at a time, on the stored bytes as they are.
 
-    With weights w made signed and inputs x made what the instruction takes, the sum over
+    With inputs x and weights w given the signs that the instruction takes, the sum over
     (x - zero) * (w + surplus) is that over x * w, plus `surplus` times that over x, plus a constant
     which goes into the bias.
     """
 
     kind: str
+    signs: Signs
     flip: int
     """The bits that turn a word of the input into x."""
     zero: int
@@ -36,22 +40,33 @@ class Quads:
     """The channels in the last word of a pixel, unless it is full."""
 
 
-def plan_quads(
-    target: Target, x: Tensor, weights: Tensor, zero_points: tuple[int, int], depth: int, width: int
-) -> Quads | None:
-    if not x.info.dtype.itemsize == weights.info.dtype.itemsize == 1:
+def plan_quads(target: Target, product: Product, width: int) -> Quads | None:
+    """In the form of the dot product that needs least work beside it, if it can be used."""
+    x, weights, (x_zero, weights_zero) = product.x.info, product.weights.info, product.zero_points
+    if not x.dtype.itemsize == weights.dtype.itemsize == 1:
         return None
-    on_x86 = target.dot in ("vnni", "pmaddwd")
-    kind = target.dot if not on_x86 or width >= 4 else "plain"
-    shift = 128 * (int(kind in ("vnni", "pmaddwd")) - int(x.info.dtype == np.uint8))
-    return Quads(
-        kind=kind,
-        flip=0x80808080 if shift else 0,
-        zero=zero_points[0] + shift,
-        padding=(zero_points[0] & 0xFF) * 0x01010101,
-        surplus=128 * (weights.info.dtype == np.uint8) - zero_points[1],
-        tail=depth % 4,
-    )
+    if product.transposed or product.batches or not product.has_constant_weights:
+        return None
+    dot = target.dot_product(width, weights.size // product.y.info.shape[-1])
+
+    def in_form(signs: Signs) -> Quads:
+        shift = _shift(x.dtype, signs.x)
+        return Quads(
+            kind=dot.kind,
+            signs=signs,
+            flip=0x80808080 if shift else 0,
+            zero=x_zero + shift,
+            padding=(x_zero & 0xFF) * 0x01010101,
+            surplus=-_shift(weights.dtype, signs.weights) - weights_zero,
+            tail=x.shape[-1] // product.groups % 4,
+        )
+
+    return min(map(in_form, dot.forms), key=lambda quads: (quads.surplus != 0, quads.flip))
+
+
+def _shift(dtype: np.dtype[Any], signed: bool) -> int:
+    """What flipping the top bit adds to a byte, if it takes that to give it the sign."""
+    return 128 * (int(not signed) - int(dtype == np.uint8))
 
 
 def stored_type(weights: Tensor, setting: Setting, exact: bool = False) -> np.dtype[Any]:
@@ -59,16 +74,25 @@ def stored_type(weights: Tensor, setting: Setting, exact: bool = False) -> np.dt
     in float16 mode wherever they fit it."""
     data, target, rounds = weights.data, setting.target, setting.float16 and not exact
     assert data is not None
-    # A CPU converts whole vectors quickly, and narrower ones element by element.
-    quick = target.half_weights and not (target.is_cpu and weights.info.shape[0] < 8)
+    if data.dtype.kind != "f":
+        return data.dtype
+    quick = target.half_weights and weights.info.shape[0] >= target.least_half_channels
 
     def fits() -> bool:
         if rounds:
             peaks = np.abs(data).reshape(len(data), -1).max(axis=1)
             return bool(peaks.max() < 2**15 and (peaks > 2**-12).mean() > 0.5)
-        return data.dtype == np.float16 or _are_halves(data)
+        return _are_halves(data)
 
-    halves = quick and data.dtype.kind == "f" and setting.remember(("half", weights, rounds), fits)
+    def has_subnormals() -> bool:
+        return bool(((np.abs(data) < _LEAST_NORMAL_HALF) & (data != 0)).any())
+
+    if not (rounds or target.half_subnormals) and setting.remember(
+        ("tiny", weights), has_subnormals
+    ):
+        return np.dtype(np.float32)
+    key = "half", weights, rounds
+    halves = data.dtype == np.float16 or (quick and setting.remember(key, fits))
     return np.dtype(np.float16) if halves else data.dtype
 
 
@@ -82,50 +106,47 @@ def _are_halves(data: NDArray[Any]) -> bool:
     return np.array_equal(steps, np.rint(steps))
 
 
-def add_weights(
-    group: Group,
-    kernel: Kernel,
-    weights: Tensor,
-    channels: int,
-    block: int,
-    exact: bool,
-    **reading: Any,
-) -> None:
-    """Constant weights are packed as [block][tap and input channel][output channel in the block].
-    Computed ones are transposed on each run."""
-    length, by_block = weights.info.size // channels, group.target.is_cpu and weights.is_constant
-    # On a GPU, neighbouring work-items have neighbouring blocks, so those lie side by side.
-    kernel.sizes(block_rows=length * by_block, block_columns=block * (not by_block))
+def packed(
+    group: Group, weights: Tensor, channels: int, block: int, layout: Layout, exact: bool
+) -> Tensor:
+    """The weights with a row for each tap and input channel, and a column for each output channel.
+
+    Constant ones are padded to whole blocks of columns, which as "blocks" lie one after the other.
+    Computed ones are transposed on each run.
+    """
+    length = weights.info.size // channels
     if weights.data is None:
-        kernel.operand("weights", transposed_matrices(group, weights, channels, length), **reading)
-        return
+        return transposed_matrices(group, weights, channels, length)
     data, dtype = weights.data, stored_type(weights, group.setting, exact)
 
     def pack() -> Tensor:
         matrix = data.reshape(channels, length).astype(dtype, copy=False)
         # Rows a large power of two apart would all fall into a few sets of a cache.
-        aliased = channels % 256 == 0 and not by_block
+        aliased = channels % 256 == 0 and layout == "rows"
         spare = -channels % block or (_CACHE_LINE // dtype.itemsize if aliased else 0)
         if spare:
             matrix = np.pad(matrix, ((0, spare), (0, 0)))
-        packed = matrix.reshape(-1, block, length).swapaxes(1, 2) if by_block else matrix.T
-        return Tensor.constant(packed, name=f"{weights.name}/packed")
+        blocks = (
+            matrix.reshape(-1, block, length).swapaxes(1, 2) if layout == "blocks" else matrix.T
+        )
+        return Tensor.constant(blocks, name=f"{weights.name}/packed")
 
-    packed = group.remember(("packed", weights, block, by_block, dtype), pack)
-    kernel.operand("weights", packed, **reading)
+    tensor: Tensor = group.remember(("packed", weights, block, layout, dtype), pack)
+    return tensor
 
 
-def in_quads(
-    group: Group, quads: Quads, weights: Tensor, bias: Tensor | None, channels: int, depth: int
-) -> tuple[Tensor, Tensor]:
+def in_quads(group: Group, quads: Quads, product: Product) -> tuple[Tensor, Tensor]:
     """The weights as int32 words of four input channels, and the bias that goes with them."""
+    weights, bias, channels = product.weights, product.bias, product.y.info.shape[-1]
+    depth = product.x.info.shape[-1] // product.groups
 
     def convert() -> tuple[Tensor, Tensor]:
         data = np.asarray(weights.data).reshape(channels, -1, depth)
-        signed = (data ^ 0x80).view(np.int8) if data.dtype == np.uint8 else data
-        totals = signed.sum((1, 2), np.int64) + quads.surplus * data[0].size
+        if _shift(data.dtype, quads.signs.weights):
+            data = (data.view(np.uint8) ^ 0x80).view(np.int8 if quads.signs.weights else np.uint8)
+        totals = data.sum((1, 2), np.int64) + quads.surplus * data[0].size
         offsets = (0 if bias is None else np.asarray(bias.data)) - quads.zero * totals
-        words = np.pad(signed, ((0, 0), (0, 0), (0, -depth % 4))).view("<i4")
+        words = np.pad(data, ((0, 0), (0, 0), (0, -depth % 4))).view("<i4")
         return (
             Tensor.constant(words.reshape(channels, -1), name=weights.name),
             Tensor.constant(offsets.astype(np.int32), name=f"{weights.name}/bias"),

@@ -1,7 +1,9 @@
 """Winograd's algorithm for 3x3 convolutions: 4 times fewer products for tiles of 4x4 outputs, and
 2.25 times for 2x2."""
 
+import math
 import statistics
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,13 +12,35 @@ from armlite import ops
 from armlite.backend import Layer, Tensor, TensorInfo
 from armlite_backends.opencl.lowering.bounds import INDEX_LIMIT
 from armlite_backends.opencl.lowering.group import Group
+from armlite_backends.opencl.lowering.kernel import Kernel
 from armlite_backends.opencl.lowering.operands import ceil_div
-from armlite_backends.opencl.lowering.products import Product, multiply
+from armlite_backends.opencl.lowering.products import Product
+from armlite_backends.opencl.lowering.weights import stored_type
 from armlite_backends.opencl.sizes import usual
-from armlite_backends.opencl.targets import Target
+from armlite_backends.opencl.targets.target import Target
 
 # Where the polynomials are evaluated, beside infinity. Halves keep the factors near one.
 _POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 0.5, -2)}
+_STEP_IN_HALVES = 2  # The larger tile would magnify float16's errors too much.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transform:
+    """One end: from pixels to `patches`, or without those from products to the layer's result."""
+
+    source: Tensor
+    patches: Tensor | None = None
+    bias: tuple[Tensor, ...] = ()
+    channels: int
+    matrix: Any
+    windows: tuple[Any, Any]
+    step: int
+    tiles: tuple[int, ...]
+    """Images, and the tiles down and across each."""
+
+    @property
+    def side(self) -> int:
+        return self.step + 2
 
 
 def steps_for(layer: Layer) -> tuple[int, ...]:
@@ -47,10 +71,11 @@ def _can_index(layer: Layer, step: int) -> bool:
     return (step + 2) ** 2 * max(tiles * depth, tiles * padded, depth * padded) <= INDEX_LIMIT
 
 
-def default_step(layer: Layer, target: Target) -> int:
+def default_step(layer: Layer, target: Target, halves: bool = False) -> int:
     """The largest tile of which there are enough to pay for the larger weights, or else 0."""
-    channels, tiles = target.winograd
-    steps = steps_for(layer)
+    (channels, tiles), steps = target.winograd, steps_for(layer)
+    if halves:  # Products cost half as much, and tiles of 2x2 save fewer of them.
+        channels, steps = 2 * channels, tuple(step for step in steps if step == _STEP_IN_HALVES)
     if not steps or statistics.harmonic_mean(layer.inputs[1].info.shape[::3]) < channels:
         return 0
     batch, height, width, _ = map(usual, layer.outputs[0].info.shape)
@@ -58,14 +83,34 @@ def default_step(layer: Layer, target: Target) -> int:
     return max(enough, default=0)
 
 
+def choose_step(group: Group, layer: Layer) -> int:
+    """Zero stands for the direct way."""
+    if not (steps := steps_for(layer)):
+        return 0
+    default = default_step(layer, group.target, _can_use_halves(group, layer))
+    return group.choose("winograd", [default, 0, *steps])
+
+
+def _can_use_halves(group: Group, layer: Layer) -> bool:
+    x, weights, *_ = layer.inputs
+    able = group.in_halves([x], layer.outputs[0]) and group.stores_halves
+    return able and stored_type(weights, group.setting) == np.float16
+
+
 def convolve(group: Group, layer: Layer, windows: tuple[Any, Any], step: int) -> None:
     x, weights, *bias = layer.inputs
     into, spread, out_of = _matrices(step)
+    halves = step == _STEP_IN_HALVES and _can_use_halves(group, layer)
+    dtype = "float16" if halves else "float32"
+    if halves:  # Means in place of sums, so that no transformed input is above the largest input.
+        into, out_of = into / 2, out_of * 2
     outputs, depth, planes = weights.info.shape[0], x.info.shape[3], len(into) ** 2
-    padded = ceil_div(outputs, group.target.width) * group.target.width
-    down, across = (ceil_div(window.output, step) for window in windows)
-    tiles = x.info.shape[0] * down * across
-    patches, products = (group.scratch(TensorInfo((tiles, planes * n))) for n in (depth, padded))
+    whole = max(group.target.width, group.target.alignment // np.dtype(dtype).itemsize)
+    padded = ceil_div(outputs, whole) * whole
+    tiles = (x.info.shape[0], *(ceil_div(window.output, step) for window in windows))
+    patches, products = (
+        group.scratch(TensorInfo((math.prod(tiles), planes * n), dtype)) for n in (depth, padded)
+    )
 
     def transformed() -> Tensor:
         taps = np.asarray(weights.data).reshape(outputs, 9, depth).transpose(1, 0, 2)
@@ -73,30 +118,47 @@ def convolve(group: Group, layer: Layer, windows: tuple[Any, Any], step: int) ->
         values = np.kron(spread, spread) @ taps.reshape(9, -1).astype(np.float64)
         return Tensor.constant(values.astype(np.float32).reshape(-1, depth), name=weights.name)
 
-    def end(source: Tensor, channels: int, matrix: Any) -> None:
-        kernel = group.kernel("winograd", group.width_for(channels))
-        kernel.operand(
-            "x", source, channels=source.info.shape[-1] // (1 if source is x else planes)
-        )
-        if source is x:
-            kernel.operand("y", patches, written=True, channels=channels)
-        vectors, rows = ceil_div(channels, kernel.width), len(matrix) if group.target.is_cpu else 1
-        kernel.windows(*windows)
-        kernel.sizes(vectors=vectors, tiles_down=down, tiles_across=across)
-        group.launch(
-            kernel,
-            tiles * vectors * (len(matrix) // rows),
-            work=8 * planes,
-            matrix=matrix.tolist(),
-            step=step,
-            item_rows=rows,
-            epilogue=None if source is x else group.epilogue(kernel, bias[0] if bias else None),
-        )
+    shared: dict[str, Any] = {"windows": windows, "step": step, "tiles": tiles}
+    first = Transform(source=x, patches=patches, channels=depth, matrix=into, **shared)
+    group.target.winograd_transform(group, first)
+    matrix = group.remember(("winograd", weights, step, padded), transformed)
+    product = Product(x=patches, weights=matrix, y=products, groups=planes, exact=not halves)
+    group.target.multiply(group, product)
+    last = Transform(source=products, channels=outputs, matrix=out_of, bias=tuple(bias), **shared)
+    group.target.winograd_transform(group, last)
 
-    end(x, depth, into)
-    packed = group.remember(("winograd", weights, step, padded), transformed)
-    multiply(group, Product(x=patches, weights=packed, y=products, groups=planes, exact=True))
-    end(products, outputs, out_of)
+
+def transform_kernel(
+    group: Group, transform: Transform, width: int
+) -> tuple[Kernel, dict[str, Any]]:
+    """The kernel for either end, and the parameters of its template."""
+    kernel, source, epilogue = group.kernel("winograd", width), transform.source, None
+    if transform.patches is None:
+        kernel.operand("x", source, channels=source.info.shape[-1] // transform.side**2)
+        epilogue = group.epilogue(kernel, next(iter(transform.bias), None))
+    else:
+        kernel.operand("x", source)
+        kernel.operand("y", transform.patches, written=True, channels=transform.channels)
+    kernel.windows(*transform.windows)
+    kernel.sizes(tiles_down=transform.tiles[1], tiles_across=transform.tiles[2])
+    return kernel, {
+        "matrix": transform.matrix.tolist(),
+        "step": transform.step,
+        "epilogue": epilogue,
+    }
+
+
+def transform_by_rows(group: Group, transform: Transform) -> None:
+    """With a work-item for each row of a result, since a GPU has no registers for more."""
+    width = group.width_for(transform.channels)
+    width = width if transform.step == _STEP_IN_HALVES else min(width, 4)
+    kernel, parameters = transform_kernel(group, transform, width)
+    matrix, (batch, down, across) = transform.matrix.astype(np.float32), transform.tiles
+    factors = group.remember(("factors", matrix.tobytes()), lambda: Tensor.constant(matrix))
+    kernel.operand("factors", factors, width=1)
+    vectors, lines = ceil_div(transform.channels, width), batch * down * len(matrix)
+    kernel.sizes(batch=batch)
+    group.launch(kernel, group.pixel_axes(vectors, across, lines), **parameters)
 
 
 def _matrices(step: int) -> tuple[Any, Any, Any]:

@@ -10,7 +10,7 @@ from armlite_backends.opencl.driver.stream import Stream
 from armlite_backends.opencl.memory import arm_import, qualcomm_import
 from armlite_backends.opencl.memory.buffer_memory import BufferMemory, ImportedMemory, LentMemory
 from armlite_backends.opencl.memory.host_imports import HostImports
-from armlite_backends.opencl.targets import is_pocl
+from armlite_backends.opencl.targets.cpu.processor import is_pocl
 
 
 class DeviceAllocator:
@@ -122,8 +122,8 @@ class BufferFactory(HandleFactory):
     def _wrap_host(self, block: Block) -> Memory:
         if block.imported and not self._is_cpu:
             raise ArmliteError("this driver cannot use it without a copy")
-        # PoCL works in place at any address, and the kernels assume no more than the alignment of
-        # an element. Other drivers copy what is not aligned to their liking.
+        # PoCL works in place at any address, and a kernel that assumes more alignment than it gets
+        # is replaced. Other drivers copy what is not aligned to their liking.
         if block.imported and not is_pocl(self._stream.device):
             self._require_aligned(block, self.alignment)
         flags = cl.mem_flags.READ_WRITE if block.writable else cl.mem_flags.READ_ONLY

@@ -1,5 +1,6 @@
 """OpenCL buffers as armlite memory, and the handles of the tensors in them."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,14 @@ class BufferMemory(Memory):
             raise ArmliteError("the tensor's memory has been freed")
         return self._buffer
 
+    @functools.cached_property
+    def address(self) -> int:
+        """That of host memory in which a CPU works, or else zero: a driver aligns its own."""
+        in_place = self.stream.device.type & cl.device_type.CPU
+        if not (in_place and self.buffer.flags & cl.mem_flags.USE_HOST_PTR):
+            return 0
+        return int(self.buffer.get_host_array(1, "u1").ctypes.data)
+
     def create_handle(self, context: HandleContext) -> TensorHandle:
         return BufferHandle(self, context)
 
@@ -53,6 +62,11 @@ class BufferHandle(TensorHandle):
         super().__init__(context.info)
         self.memory, self.offset = memory, memory.start + context.offset
         self._maps: list[Any] = []
+
+    def suits(self, alignment: int) -> bool:
+        """Whether it is so aligned, and an offset of 32 bits reaches all of it."""
+        aligned = (self.memory.address + self.offset) % alignment == 0
+        return aligned and self.offset + self.info.nbytes <= 2**32
 
     def kernel_arguments(self) -> tuple[Any, ...]:
         return self.memory.buffer, np.uint64(self.offset)

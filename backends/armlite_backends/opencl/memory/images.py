@@ -1,11 +1,15 @@
-"""Activations in RGBA images. A texel is four channels, and a line is one row of pixels."""
+"""Tensors in RGBA images, where a texel is four channels: a slice.
+
+Pixel x of line y has its slices at (x, y * slices + slice), so a place beside the image is beside
+the tensor too. A matrix of weights has a line of texels for each row.
+"""
 
 from typing import Any
 
+import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
-from armlite import ArmliteError
 from armlite.backend import (
     HandleContext,
     HandleFactory,
@@ -17,7 +21,23 @@ from armlite.backend import (
 )
 from armlite_backends.opencl.driver.stream import Stream
 
-_CHANNELS = {"float32": cl.channel_type.FLOAT, "float16": cl.channel_type.HALF_FLOAT}
+_CHANNELS = {
+    "float32": cl.channel_type.FLOAT,
+    "float16": cl.channel_type.HALF_FLOAT,
+    "int32": cl.channel_type.SIGNED_INT32,
+}
+
+
+def image_storage(info: TensorInfo, largest: tuple[int, int]) -> Storage | None:
+    """None unless an image of at most that width and height can hold the tensor."""
+    if info.dtype.name not in _CHANNELS or info.rank not in (2, 4) or info.shape[-1] % 4:
+        return None
+    *rows, channels = info.shape
+    size = (
+        (channels // 4, rows[0]) if info.rank == 2 else (rows[2], rows[0] * rows[1] * channels // 4)
+    )
+    fits = all(0 < side <= most for side, most in zip(size, largest, strict=True))
+    return Storage(nbytes=info.nbytes, key=(size, info.dtype.name)) if fits else None
 
 
 class ImageFactory(HandleFactory):
@@ -27,21 +47,11 @@ class ImageFactory(HandleFactory):
     sources = MemorySource.NONE
     dense = False
 
-    def __init__(self, stream: Stream) -> None:
-        self._stream = stream
+    def __init__(self, stream: Stream, largest: tuple[int, int]) -> None:
+        self._stream, self._largest = stream, largest
 
     def storage(self, info: TensorInfo) -> Storage | None:
-        device = self._stream.device
-        if not device.image_support or info.dtype.name not in _CHANNELS or info.rank != 4:
-            return None
-        batch, height, width, channels = info.shape
-        size = (width * channels // 4, batch * height)
-        fits = 0 < size[0] <= device.image2d_max_width and 0 < size[1] <= device.image2d_max_height
-        return (
-            Storage(nbytes=info.nbytes, key=(size, info.dtype.name))
-            if fits and channels % 4 == 0
-            else None
-        )
+        return image_storage(info, self._largest)
 
     def create_object(self, storage: Storage) -> Memory:
         assert isinstance(storage.key, tuple)
@@ -56,26 +66,38 @@ class _ImageMemory(Memory):
         self._stream, self.image = stream, image
 
     def create_handle(self, context: HandleContext) -> TensorHandle:
-        return ImageHandle(self._stream, self.image, context.info)
+        return _ImageHandle(self._stream, self.image, context.info)
 
     def close(self) -> None:
         self.image.release()
 
 
-class ImageHandle(TensorHandle):
-    """No edge that leaves the backend gets an image, so only `armlite compare` reads one."""
+class _ImageHandle(TensorHandle):
+    """No edge that leaves the backend gets an image, so no run copies one."""
 
     def __init__(self, stream: Stream, image: cl.Image, info: TensorInfo) -> None:
         super().__init__(info)
         self._stream, self._image = stream, image
 
+    def suits(self, alignment: int) -> bool:
+        return True
+
     def kernel_arguments(self) -> tuple[Any, ...]:
         return (self._image,)
 
     def read(self, out: NDArray[Any]) -> None:
-        whole = {"origin": (0, 0), "region": (self._image.width, self._image.height)}
-        event = cl.enqueue_copy(self._stream.queue, out, self._image, is_blocking=False, **whole)
-        self._stream.track(event, "reading an image")
+        texels = np.empty(self._as_texels(out).shape, out.dtype)
+        self._copy(texels, self._image)
+        np.copyto(self._as_texels(out), texels)
 
     def write(self, array: NDArray[Any]) -> None:
-        raise ArmliteError("a tensor in an image cannot be written from the host")
+        self._copy(self._image, np.ascontiguousarray(self._as_texels(array)))
+
+    def _as_texels(self, array: NDArray[Any]) -> NDArray[Any]:
+        return array if array.ndim == 2 else array.reshape(*array.shape[:3], -1, 4).swapaxes(2, 3)
+
+    def _copy(self, target: Any, source: Any) -> None:
+        whole = {"origin": (0, 0), "region": (self._image.width, self._image.height)}
+        self._stream.track(
+            cl.enqueue_copy(self._stream.queue, target, source, **whole), "an image copy"
+        )

@@ -6,9 +6,8 @@ from typing import Any
 from armlite import ops
 from armlite.backend import SubgraphView
 from armlite_backends.opencl.lowering.operands import ceil_div
-from armlite_backends.opencl.passes.fusion import MOST_TENSORS, head
+from armlite_backends.opencl.passes.fusion import MOST_TENSORS, Chain, head
 from armlite_backends.opencl.sizes import varies
-from armlite_backends.opencl.targets.cpu.chaining import Chain
 
 Block = Sequence[SubgraphView]
 

@@ -7,9 +7,8 @@ from dataclasses import replace
 from armlite import ops
 from armlite.backend import Layer, SubgraphView, Substitution, Tensor, TensorInfo
 from armlite_backends.opencl.lowering.setting import Place, Setting
-from armlite_backends.opencl.passes.fusion import head, takes_epilogue
+from armlite_backends.opencl.passes.fusion import Chain, head, takes_epilogue
 from armlite_backends.opencl.sizes import same
-from armlite_backends.opencl.targets.cpu.chaining import Chain
 
 
 def find_places(

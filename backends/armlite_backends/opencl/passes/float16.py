@@ -10,11 +10,10 @@ import numpy as np
 
 from armlite import ops
 from armlite.backend import Layer, SubgraphView, Tensor
+from armlite_backends.opencl.elementwise import kind_of
 from armlite_backends.opencl.lowering.setting import Remember
+from armlite_backends.opencl.passes.normalizations import find_normalizations
 
-_GROWING = {"sum", "prod", "exp", "expm1", "sinh", "cosh", "tan", "square", "pow", "rsqrt"}
-_GROWING |= {"squared_difference"}
-_TAMING = {"sigmoid", "tanh", "sin", "cos", "erf", "sign", "sqrt", "log", "log1p", "atan", "asinh"}
 _PRODUCTS = (
     ops.Conv2d,
     ops.DepthwiseConv2d,
@@ -30,9 +29,11 @@ _MOST_TERM = 2.0**15
 
 def find_wide(view: SubgraphView, remember: Remember) -> set[Tensor]:
     wide: set[Tensor] = set()
+    # No element of a normalized row is above the square root of its length.
+    normalizing = {norm.layers[-1] for norm in find_normalizations(view)}
     for layer in view.layers:
         inherits = not wide.isdisjoint(layer.inputs) and not _tames(layer)
-        if inherits or _grows(layer, remember):
+        if layer not in normalizing and (inherits or _grows(layer, remember)):
             wide.update(layer.outputs)
     return wide
 
@@ -50,16 +51,20 @@ def choose_halves(
     return halves
 
 
+def _effect(layer: Layer) -> str:
+    return kind_of(layer).effect if layer.op.elementwise else "keeps"
+
+
 def _tames(layer: Layer) -> bool:
     op = layer.op
     if isinstance(op, ops.Activation) and op.bounds is not None:
         return max(map(abs, op.bounds)) <= _MOST_TERM
-    return isinstance(op, (ops.Softmax, *_PRODUCTS)) or getattr(op, "kind", None) in _TAMING
+    return isinstance(op, (ops.Softmax, *_PRODUCTS)) or _effect(layer) == "tames"
 
 
 def _grows(layer: Layer, remember: Remember) -> bool:
     op, kind, first = layer.op, getattr(layer.op, "kind", None), layer.inputs[0]
-    if kind in _GROWING or isinstance(op, ops.Dequantize):
+    if kind in ("sum", "prod") or _effect(layer) == "grows":
         return True
     if isinstance(op, ops.Cast):  # Halves count exactly only to 2048.
         return first.info.dtype.kind in "iu" and first.info.dtype.itemsize > 1

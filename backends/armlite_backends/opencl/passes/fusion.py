@@ -1,7 +1,11 @@
 """Grouping layers so that elementwise work happens in the kernel that produces its input."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+
 from armlite import ops
 from armlite.backend import Layer, SubgraphView, Tensor
+from armlite_backends.opencl.elementwise import kind_of
 from armlite_backends.opencl.passes.normalizations import find_normalizations
 from armlite_backends.opencl.sizes import same, varies
 
@@ -13,6 +17,14 @@ MOST_TENSORS = 40
 _MOST_ARGUMENT_BYTES = 864  # With sizes that vary. The rest is for the first layer's own.
 _MOST_LAYERS = 256
 _MOST_WAITING = 4
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Groups that each feed the next, and the bands that the last one's lines are cut into."""
+
+    parts: Sequence[SubgraphView]
+    bands: int = 1
 
 
 def fuse(view: SubgraphView, least_channels: int = 0) -> list[list[Layer]]:
@@ -63,7 +75,7 @@ def takes_epilogue(layer: Layer) -> bool:
 
 
 def _is_curved(layer: Layer) -> bool:
-    curved = getattr(layer.op, "kind", None) in ("sigmoid", "tanh", "exp", "erf", "gelu", "elu")
+    curved = layer.op.elementwise and kind_of(layer).cost == "curved"
     return curved and not varies(*layer.outputs[0].info.shape[-1:])
 
 

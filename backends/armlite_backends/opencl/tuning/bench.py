@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -16,11 +15,14 @@ from armlite.backend import (
     TensorInfo,
     WorkloadContext,
 )
+from armlite_backends.opencl.compiler import textures_of
+from armlite_backends.opencl.driver.features import features_of
 from armlite_backends.opencl.driver.stream import Stream
 from armlite_backends.opencl.launch.programs import Programs
 from armlite_backends.opencl.launch.workload import Workload
 from armlite_backends.opencl.memory.buffer_memory import BufferMemory
-from armlite_backends.opencl.memory.images import ImageFactory, ImageHandle
+from armlite_backends.opencl.memory.images import ImageFactory
+from armlite_backends.opencl.memory.padded import PaddedMemory, padded_info
 from armlite_backends.opencl.tuning import values
 from armlite_backends.opencl.tuning.document import Answers
 from armlite_backends.opencl.tuning.subject import Subject
@@ -49,11 +51,12 @@ class Bench:
 
     def run(self, answers: Answers, substitution: Substitution) -> tuple[Trial, list[Array]]:
         """A candidate that is ready to be timed, and its outputs."""
-        inputs = [self._input(tensor) for tensor in substitution.inputs or ()]
+        textures = textures_of(substitution)
+        inputs = [self._input(tensor, textures) for tensor in substitution.inputs or ()]
         outputs = [self._handle(tensor) for tensor in substitution.outputs or ()]
         scratch = [self._buffer(info) for info in substitution.scratch]
         for handle in (*outputs, *scratch):
-            self._copy(handle, values.poison(handle.info.shape, handle.info.dtype), to_device=True)
+            handle.write(values.poison(handle.info.shape, handle.info.dtype))
         context = WorkloadContext(
             layer=self._subject.heads[0],
             payload=substitution.payload,
@@ -69,37 +72,40 @@ class Bench:
             self._stream.wait()
         results = [values.poison(handle.info.shape, handle.info.dtype) for handle in outputs]
         for handle, result in zip(outputs, results, strict=True):
-            self._copy(handle, result, to_device=False)
+            handle.read(result)
+        self._stream.wait()
         return Trial(answers, workload), results
 
-    def _input(self, tensor: Tensor) -> TensorHandle:
-        handle = self._buffer(tensor.info) if tensor.is_constant else self._handle(tensor)
-        data = self._inputs[tensor] if tensor.data is None else tensor.data
-        self._copy(handle, np.ascontiguousarray(data), to_device=True)
+    def _input(self, tensor: Tensor, textures: Sequence[Tensor]) -> TensorHandle:
+        if tensor.data is None:
+            handle, data = self._handle(tensor), self._inputs[tensor]
+        else:
+            handle = (self._image if tensor in textures else self._buffer)(tensor.info)
+            data = tensor.data
+        handle.write(np.ascontiguousarray(data).reshape(handle.shape))
         return handle
 
     def _handle(self, tensor: Tensor) -> TensorHandle:
         if tensor not in self._shared:
             setting = self._subject.setting
-            info = TensorInfo(tensor.info.shape, setting.stored(tensor))
-            create = self._image if tensor in setting.images else self._buffer
-            self._shared[tensor] = create(info)
+            create = self._padded if tensor in setting.padded else self._buffer
+            create = self._image if tensor in setting.images else create
+            self._shared[tensor] = create(setting.stored_info(tensor))
         return self._shared[tensor]
 
-    def _buffer(self, info: TensorInfo) -> TensorHandle:
+    def _memory(self, info: TensorInfo) -> BufferMemory:
         buffer = cl.Buffer(self._stream.context, cl.mem_flags.READ_WRITE, max(int(info.nbytes), 1))
-        return BufferMemory(self._stream, buffer).create_handle(HandleContext(info=info, offset=0))
+        return BufferMemory(self._stream, buffer)
+
+    def _buffer(self, info: TensorInfo) -> TensorHandle:
+        return self._memory(info).create_handle(HandleContext(info=info, offset=0))
+
+    def _padded(self, info: TensorInfo) -> TensorHandle:
+        memory = PaddedMemory(self._memory(padded_info(info)))
+        return memory.create_handle(HandleContext(info=info, offset=0))
 
     def _image(self, info: TensorInfo) -> TensorHandle:
-        factory = ImageFactory(self._stream)
+        factory = ImageFactory(self._stream, features_of(self._stream.device).image_size)
         storage = factory.storage(info)
         assert storage is not None
         return factory.create_object(storage).create_handle(HandleContext(info=info, offset=0))
-
-    def _copy(self, handle: Any, array: Array, *, to_device: bool) -> None:
-        if array.size:
-            memory = handle.kernel_arguments()[0]
-            is_image = isinstance(handle, ImageHandle)
-            where = {"origin": (0, 0), "region": memory.shape} if is_image else {}
-            ends = (memory, array) if to_device else (array, memory)
-            cl.enqueue_copy(self._stream.queue, *ends, **where)

@@ -135,8 +135,5 @@ def _entry(layer: str, fields: Any) -> Entry:
     stages = fields.get("choices") if _rank(fields) else None
     if not isinstance(stages, list) or not all(isinstance(stage, dict) for stage in stages):
         raise FormatError(f"is damaged (the entry for {layer!r} is malformed)")
-    answers = tuple(
-        {name: answer for name, value in stage.items() if (answer := as_answer(value)) is not None}
-        for stage in stages
-    )
+    answers = tuple({name: as_answer(value) for name, value in stage.items()} for stage in stages)
     return Entry(fields["level"], answers)

@@ -8,7 +8,7 @@ from armlite_backends.opencl.compiler import lower
 from armlite_backends.opencl.lowering.setting import Setting
 from armlite_backends.opencl.passes.blocks import Block, as_chain, band_counts
 from armlite_backends.opencl.passes.concat_in_place import in_turn
-from armlite_backends.opencl.targets.cpu.chaining import Chain
+from armlite_backends.opencl.passes.fusion import Chain
 from armlite_backends.opencl.tuning import values
 from armlite_backends.opencl.tuning.bench import FAILURES, Bench
 from armlite_backends.opencl.tuning.document import Answers

@@ -6,10 +6,9 @@ from typing import Any
 
 from armlite.backend import Layer, SubgraphView, Substitution
 from armlite_backends.opencl.compiler import lower, lower_group
-from armlite_backends.opencl.lowering.chain import line_window, span
+from armlite_backends.opencl.lowering.chain import with_rings
 from armlite_backends.opencl.lowering.setting import Setting
-from armlite_backends.opencl.passes.fusion import head
-from armlite_backends.opencl.targets.cpu.chaining import Chain
+from armlite_backends.opencl.passes.fusion import Chain, head
 from armlite_backends.opencl.tuning.document import Answers, as_answer
 
 
@@ -21,6 +20,7 @@ class Subject:
         self.defaults: Answers = tuple({} for _ in chain.parts)
         # The network's own memory would keep the packed weights of every loser for good.
         self._remembered: dict[Hashable, Any] = {}
+        self._network_remember = setting.remember
         self.setting = replace(setting, remember=self._remember)
 
     def __str__(self) -> str:
@@ -35,8 +35,7 @@ class Subject:
     def offers(self, answers: Answers, stage: int) -> dict[str, list[Any]]:
         """What one group has to choose among once it has these answers, each default first."""
         parts = self._chain.parts
-        rings = {head(part).inputs[0]: span(line_window(part)) for part in parts[1:]}
-        group = lower_group(parts[stage], replace(self._with(answers), rings=rings))
+        group = lower_group(parts[stage], with_rings(parts, self._with(answers)))
         offers = {name: list(map(as_answer, values)) for name, values in group.offers.items()}
         return {name: values for name, values in offers.items() if None not in values}
 
@@ -48,6 +47,19 @@ class Subject:
                 for name, values in self.offers(answers, stage).items()
             }
             for stage, given in enumerate(answers)
+        )
+
+    def lacks(self, answers: Answers) -> bool:
+        """Whether an answer is to a question that is not asked, or is not among those on offer."""
+        if len(answers) != len(self.heads):
+            return True
+        # What is packed for answers that do exist is needed again at once, so the network keeps it.
+        self.setting = replace(self.setting, remember=self._network_remember)
+        offers = [self.offers(answers, stage) for stage in range(len(answers))]
+        return any(
+            value not in offered.get(name, ())
+            for given, offered in zip(answers, offers, strict=True)
+            for name, value in given.items()
         )
 
     def _with(self, answers: Answers) -> Setting:

@@ -4,19 +4,21 @@ import functools
 import logging
 import os
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from armlite import ArmliteError, ops
-from armlite.backend import BackendCache, OptimizeContext, Tensor, warn
-from armlite_backends.opencl import targets
+from armlite.backend import BackendCache, OptimizeContext, warn
+from armlite_backends.opencl.driver.features import features_of
 from armlite_backends.opencl.driver.stream import Stream
 from armlite_backends.opencl.lowering.setting import Setting
 from armlite_backends.opencl.passes.blocks import Block, as_chain, find_blocks, with_chain
+from armlite_backends.opencl.passes.fusion import Chain
+from armlite_backends.opencl.passes.storage import choose_images, with_padding
 from armlite_backends.opencl.progress import Begin, progress
 from armlite_backends.opencl.sizes import usual
-from armlite_backends.opencl.targets.cpu.chaining import Chain
+from armlite_backends.opencl.targets import selection
 from armlite_backends.opencl.tuning import document, files
 from armlite_backends.opencl.tuning.bench import FAILURES
 from armlite_backends.opencl.tuning.description import describe, describe_storage
@@ -51,7 +53,7 @@ class Tuner:
         scope = Scope(
             device=device.name.strip(),
             driver=f"{device.platform.name} {device.driver_version}".strip(),
-            target=options["target"] or targets.default_name(device),
+            target=options["target"] or selection.default_name(features_of(device)),
             precision=context.precision,
         )
         # Read once for a network, so that its shapes agree whatever happens to the file meanwhile.
@@ -107,20 +109,37 @@ class ViewTuner:
     ) -> None:
         self._stream, self._view, self._level = stream, context.view, level
         self._file, self._scope, self._known = file, scope, known
+        self._gone: dict[str, None] = {}
 
-    def __call__(
-        self, chains: list[Chain], setting: Setting, images: Callable[[], Collection[Tensor]]
-    ) -> tuple[list[Chain], Setting]:
-        """Both with the winners. `images` gives the tensors that can be in images."""
-        if setting.target.is_cpu:
-            return chains, self._with_choices(chains, setting)
-        setting = self._with_storage(chains, setting, images())
-        return self._with_fusions(chains, self._with_choices(chains, setting))
+    def __call__(self, chains: list[Chain], setting: Setting) -> tuple[list[Chain], Setting]:
+        """Both with the winners."""
+        if setting.target.tunes_storage:
+            setting = self._with_choices(chains, self._with_storage(chains, setting))
+            chains, setting = self._with_fusions(chains, setting)
+        else:
+            setting = self._with_choices(chains, setting)
+        if self._gone:
+            warn(
+                "tuning",
+                f"{len(self._gone)} winner(s) in the tuning file no longer exist and are passed "
+                f"over, first that of {next(iter(self._gone))}; run 'armlite tune' again",
+            )
+        return chains, setting
+
+    def _drop_if_gone(self, key: str, subject: Subject) -> None:
+        """What is left of such a winner was never timed, so none of it is used."""
+        entry = self._known.get(key)
+        if entry and entry.answers and subject.lacks(entry.answers):
+            del self._known[key]
+            if not self._level:
+                self._gone[str(subject)] = None
 
     def _with_choices(self, chains: Sequence[Chain], setting: Setting) -> Setting:
         # A reshape seldom keeps its kernel.
         chains = [c for c in chains if not isinstance(c.parts[0].layers[0].op, ops.Reshape)]
         keys = [describe(chain.parts, setting) for chain in chains]
+        for key, chain in dict(zip(keys, chains, strict=True)).items():
+            self._drop_if_gone(key, Subject(self._view, chain, setting))
         if self._level:
             due = {k: c for k, c in zip(keys, chains, strict=True) if self._is_due(k)}
             self._tune(due, setting, self._level)
@@ -156,6 +175,8 @@ class ViewTuner:
         """A pair is settled first, so the block around it must beat the best way to run that."""
         blocks = find_blocks(self._view, [part for chain in chains for part in chain.parts])
         keys = [describe(block, setting) for block in blocks]
+        for key, block in dict(zip(keys, blocks, strict=True)).items():
+            self._drop_if_gone(key, FusedSubject(self._view, block, setting))
         with progress("fusing", [key for key in set(keys) if self._is_due(key)]) as begin:
             for key, block in zip(keys, blocks, strict=True):
                 if self._level and self._is_due(key):
@@ -188,15 +209,15 @@ class ViewTuner:
         else:
             self._record(key, f"{subject} as one kernel", level, result)
 
-    def _with_storage(
-        self, chains: Sequence[Chain], setting: Setting, able: Collection[Tensor]
-    ) -> Setting:
-        if not able:
+    def _with_storage(self, chains: Sequence[Chain], setting: Setting) -> Setting:
+        parts = [part for chain in chains for part in chain.parts]
+        if not (able := choose_images(self._view, parts, setting)):
             return setting
         settings = {
             name: replace(setting, target=replace(setting.target, images=bool(some)), images=some)
             for name, some in (("buffers", ()), ("images", able))
         }
+        settings = {name: with_padding(self._view, parts, s) for name, s in settings.items()}
         touched = [
             (describe(chain.parts, settings["images"]), chain)
             for chain in chains

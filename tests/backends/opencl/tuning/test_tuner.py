@@ -1,6 +1,8 @@
 import dataclasses
+import functools
 import io
 import json
+import math
 import types
 from pathlib import Path
 
@@ -19,11 +21,14 @@ from armlite_backends.opencl.tuning import files, search, stopwatch, values
 from armlite_backends.opencl.tuning.fusing import FusedSubject
 from armlite_backends.opencl.tuning.subject import Subject
 from armlite_backends.opencl.tuning.tuner import ViewTuner
+from support import networks
 from support.litert import ModelWriter
-from support.networks import NEG, RELU, X, chain, load_on
+from support.networks import NEG, RELU, load_on
 
 pytestmark = pytest.mark.opencl
 SOFTMAX = ops.Softmax()
+X = np.tile(networks.X, (32, 1))  # Enough for the largest work-group.
+chain = functools.partial(networks.chain, shape=X.shape)
 
 
 @pytest.fixture(autouse=True)
@@ -66,7 +71,7 @@ def load(monkeypatch):
 
 
 def groups(launches):
-    return [launch.work_group for launch in launches]
+    return [math.prod(launch.grid.group) for launch in launches]
 
 
 def entries():
@@ -112,7 +117,10 @@ def test_higher_level_tunes_again_and_a_lower_one_does_not(clock, load):
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        (lambda k: {"source": k.source.replace("items = ", "items = -1 + ")}, "result is wrong"),
+        (
+            lambda k: {"source": k.source.replace("vector_end = ", "vector_end = -1 + ")},
+            "result is wrong",
+        ),
         (lambda k: {"source": f"{k.source} nonsense"}, "failed to build"),
         (lambda k: {"sizes": (*k.sizes, 1)}, "does not run"),
     ],
@@ -161,7 +169,7 @@ def test_range_is_tuned_at_opt_and_every_shape_gets_the_answer(clock, monkeypatc
     with load_on(
         "opencl",
         chain(NEG, shape=(None, 8)),
-        shapes={"x": armlite.ShapeRange((1, 8), (3, 8), (9, 8))},
+        shapes={"x": armlite.ShapeRange((1, 8), (64, 8), (90, 8))},
         backend_options={"opencl": {"target": "mali", "tuning": "rapid"}},
     ) as model:
         assert len(entries()) == 1
@@ -184,17 +192,23 @@ def test_faster_storage_wins(target, images, load, monkeypatch, caplog):
     assert not caplog.messages
 
 
-@pytest.mark.parametrize(("group", "used"), [(16, 16), (17, 64), (16.0, 64), ("16); }", 64)])
-def test_version_1_file_selects_among_the_offers(group, used, clock, load, tmp_path):
+@pytest.mark.parametrize(
+    ("group", "used"), [(16, True), (17, False), (16.0, False), ("16); }", False)]
+)
+def test_version_1_file_selects_among_the_offers(group, used, clock, load, tmp_path, caplog):
     content = json.loads(Path(__file__).with_name("version1.json").read_text())
     with armlite.Runtime() as runtime:
         device = next(d for d in runtime.devices if d.in_use and "driver" in d.limits)
     section = content["devices"][0]
     section.update(device=device.name, driver=device.limits["driver"].strip())
     list(section["layers"].values())[1]["choices"][0]["work_group"] = group
+    # That tile has become the default, so the other one shows whether the winner is used.
+    list(section["layers"].values())[1]["choices"][0]["tile"] = [1, 1]
     (tmp_path / "shipped.json").write_text(json.dumps(content))
     launches = load(*built(convolve_and_pool), tuning_file=tmp_path / "shipped.json")
-    assert (groups(launches), clock.timed) == ([used, 64], [])
+    assert not clock.timed
+    assert ("sum1_0" not in launches[0].source) == used
+    assert ["no longer exist" in text for text in caplog.messages] == [True] * (not used)
     assert "image2d_t" in launches[0].source
 
 
@@ -216,8 +230,8 @@ LAYERS = {
         Values((2, 130), "int8", -128, 127),
         constant(3, 130, dtype="int8", low=-127, high=127),
     ),
-    "matmul": lambda b: b(ops.BatchMatMul(), (2, 5, 3), (2, 3, 6)),
-    "indices": lambda b: b(ops.Gather(axis=0), (3, 5), Values((4,), "int32", 0, 2)),
+    "matmul": lambda b: b(ops.BatchMatMul(), (2, 9, 40), (2, 40, 16)),
+    "indices": lambda b: b(ops.Gather(axis=0), (3, 5), Values((400,), "int32", 0, 2)),
 }
 
 
@@ -279,7 +293,7 @@ def test_terminal_shows_progress(clock, load, monkeypatch):
 
 def test_command_says_what_changed_and_writes_a_file_for_run(clock, tmp_path, capsys, caplog):
     writer, model, file = ModelWriter(), tmp_path / "m.tflite", str(tmp_path / "new" / "t.json")
-    writer.add("SUB", [writer.input(1, 3), writer.input(1, 3)], "Sub")
+    writer.add("SUB", [writer.input(1, 999), writer.input(1, 999)], "Sub")
     model.write_bytes(writer.to_bytes())
     command = ["tune", str(model), "--target", "mali", "--level", "rapid", "-o", file]
     assert main(command) == 0
@@ -354,10 +368,10 @@ def test_block_must_beat_the_best_way_to_run_its_parts(costs, used, fusing, load
 def test_file_selects_among_the_bands_on_offer(fusing, load):
     load(*built(int8_block), tuning="rapid")
     content = json.loads(files.default_path().read_text())
-    for bands, used in ((3, 3), (0, 2)):
+    for bands, used in ((3, 3), (6, 6)):
         list(content["devices"][0]["layers"].values())[-1]["choices"][0]["bands"] = bands
         files.default_path().write_text(json.dumps(content))
-        assert [launch.work_items for launch in load(*built(int8_block))] == [used]
+        assert [launch.grid.items[0] for launch in load(*built(int8_block))] == [used]
 
 
 def test_block_with_a_wrong_result_stays_apart(fusing, load, monkeypatch, caplog):
@@ -365,7 +379,8 @@ def test_block_with_a_wrong_result_stays_apart(fusing, load, monkeypatch, caplog
         substitution = real(self, answers)
         (k,) = substitution.payload.launches
         plan = dataclasses.replace(
-            substitution.payload, launches=(dataclasses.replace(k, work_items=1),)
+            substitution.payload,
+            launches=(dataclasses.replace(k, grid=dataclasses.replace(k.grid, items=(1,))),),
         )
         return dataclasses.replace(substitution, payload=plan)
 
@@ -383,7 +398,7 @@ def test_tensor_that_is_needed_elsewhere_ends_a_block(fusing, load):
 
 
 def test_engines_in_one_runtime_each_keep_their_winners(clock):
-    engines, shapes = [], {"x": armlite.ShapeRange((1, 8), (4, 8), (8, 8))}
+    engines, shapes = [], {"x": armlite.ShapeRange((1, 8), (128, 8), (256, 8))}
     for op in (NEG, RELU):
         options = {"opencl": {"target": "mali", "tuning": "rapid"}}
         network = chain(op, shape=(None, 8))

@@ -6,7 +6,7 @@ A chain avoids both, and pays by computing the lines where two bands meet twice.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from armlite import ops
 from armlite.backend import SubgraphView, Tensor
@@ -14,21 +14,18 @@ from armlite_backends.opencl.lowering.chain import line_window, span
 from armlite_backends.opencl.lowering.setting import Setting
 from armlite_backends.opencl.lowering.weights import stored_type
 from armlite_backends.opencl.lowering.winograd import default_step
-from armlite_backends.opencl.passes.fusion import MOST_TENSORS, head
+from armlite_backends.opencl.passes.fusion import MOST_TENSORS, Chain, head
 from armlite_backends.opencl.sizes import varies
-from armlite_backends.opencl.targets import Target
 
 # Costs are in vector multiply-adds.
 _VECTOR_BETWEEN_CORES = 12
 _LONGEST = 10
 
 
-@dataclass(frozen=True)
-class Chain:
-    """Groups that each feed the next, and the bands that the last one's lines are cut into."""
-
-    parts: Sequence[SubgraphView]
-    bands: int = 1
+class Cores(NamedTuple):
+    number: int
+    sharing_cost: int
+    cache_bytes: int
 
 
 class _Stage:
@@ -59,57 +56,53 @@ class _Stage:
         )
 
 
-def find_chains(view: SubgraphView, parts: Sequence[SubgraphView], setting: Setting) -> list[Chain]:
+def find_chains(
+    view: SubgraphView, parts: Sequence[SubgraphView], setting: Setting, cores: Cores
+) -> list[Chain]:
     """`parts`, gathered into the chains that cost least. Many are chains of one."""
-    if not setting.target.cache_bytes:
-        return [Chain([part]) for part in parts]
     runs: list[list[SubgraphView]] = []
     open_runs: dict[Tensor, list[SubgraphView]] = {}
     leaving = set(view.outputs)
     for part in parts:
         x, *others = head(part).inputs
-        run = (
-            open_runs.pop(x, None)
-            if _can_be_stage(part, setting.target) and x not in others
-            else None
-        )
+        run = open_runs.pop(x, None) if _can_be_stage(part, setting) and x not in others else None
         if run is None:
             run = []
             runs.append(run)
         run.append(part)
-        if _can_be_stage(part, setting.target) and len(part.outputs) == 1:
+        if _can_be_stage(part, setting) and len(part.outputs) == 1:
             (tensor,) = part.outputs
             if len(view.readers(tensor)) == 1 and tensor not in leaving:
                 open_runs[tensor] = run
-    return [chain for run in runs for chain in _cheapest_cut(run, setting)]
+    return [chain for run in runs for chain in _cheapest_cut(run, setting, cores)]
 
 
-def _can_be_stage(part: SubgraphView, target: Target) -> bool:
+def _can_be_stage(part: SubgraphView, setting: Setting) -> bool:
     first = head(part)
     return (
         isinstance(first.op, ops.Conv2d | ops.DepthwiseConv2d | ops.Pooling2d)
         and all(tensor.is_constant for tensor in first.inputs[1:2])
         and (len(first.inputs) > 1 or line_window(part).taps <= 3)
         and first.outputs[0].info.size > 0
-        and not default_step(first, target)
+        and not default_step(first, setting.target)
         and not varies(first.inputs[0].info.size)
     )
 
 
-def _cheapest_cut(run: list[SubgraphView], setting: Setting) -> list[Chain]:
+def _cheapest_cut(run: list[SubgraphView], setting: Setting, cores: Cores) -> list[Chain]:
     if len(run) == 1:
         return [Chain(run)]
-    stages, target = [_Stage(part, setting) for part in run], setting.target
+    stages = [_Stage(part, setting) for part in run]
     # For each length of the run's start: its least cost, and the last chain of that cut.
     best: list[tuple[float, Chain]] = [(0, Chain([]))]
     for end in range(1, len(run) + 1):
         options = [
             (
-                best[start][0] + _cost(stages[start:end], bands, target),
+                best[start][0] + _cost(stages[start:end], bands, cores),
                 Chain(run[start:end], bands),
             )
             for start in range(max(end - _LONGEST, 0), end)
-            for bands in (1, min(target.cores, stages[end - 1].lines))
+            for bands in (1, min(cores.number, stages[end - 1].lines))
         ]
         best.append(min(options, key=lambda option: option[0]))
     chains, end = [], len(run)
@@ -119,22 +112,22 @@ def _cheapest_cut(run: list[SubgraphView], setting: Setting) -> list[Chain]:
     return chains[::-1]
 
 
-def _cost(stages: Sequence[_Stage], bands: int, target: Target) -> float:
+def _cost(stages: Sequence[_Stage], bands: int, cores: Cores) -> float:
     """The time of the slowest core."""
-    last, launch = stages[-1], target.sharing_cost / 5
-    sharing = target.sharing_cost + _VECTOR_BETWEEN_CORES * last.vectors / target.cores
+    last, launch = stages[-1], cores.sharing_cost / 5
+    sharing = cores.sharing_cost + _VECTOR_BETWEEN_CORES * last.vectors / cores.number
     if len(stages) == 1:
         work = last.line_work * last.lines
-        return launch + min(work, sharing + work / target.cores)
+        return launch + min(work, sharing + work / cores.number)
     if (
         sum(stage.tensors for stage in stages) > MOST_TENSORS
-        or sum(stage.resident_bytes for stage in stages) > target.cache_bytes
+        or sum(stage.resident_bytes for stage in stages) > cores.cache_bytes
     ):
         return math.inf
     # With many cores, all their rings can outweigh the tensors that they stand in for.
     rings = bands * sum(stage.ring_bytes for stage in stages[1:])
     apart = max(stage.input_bytes + stage.output_bytes for stage in stages)
-    if rings > max(apart - stages[0].input_bytes - last.output_bytes, target.cache_bytes):
+    if rings > max(apart - stages[0].input_bytes - last.output_bytes, cores.cache_bytes):
         return math.inf
     slowest = 0.0
     for index in range(bands):

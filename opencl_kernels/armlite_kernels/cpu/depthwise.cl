@@ -1,9 +1,9 @@
-{# Depthwise convolution. An item is `tile_pixels` neighbours in a row by `item_vectors` vectors of
+{# Depthwise convolution. An item is `tile_pixels` neighbours in a row by all the `vectors` of
    channels, one vector after the other. `columns` lists each input column that the tile touches
    with the (pixel, tap) pairs that use it, so that it is loaded once. #}
 {% extends "kernel.cl" %}
 {% import "access.cl" as access %}
-{% from "epilogue.cl" import finish_each %}
+{% from "tile.cl" import finish_each %}
 
 {% macro input(row) -%}
   {% if multiplied -%}
@@ -14,21 +14,17 @@
 {%- endmacro %}
 
 {% block body %}
-    const int block = (uint)item % blocks, tile = (uint)item / blocks;
-    const int line = {{ "out_line" if mapping == "line" else "tile / tiles_across" }};
-    const int ox = tile % tiles_across * {{ tile_pixels }};
+    const int ox = tile * {{ tile_pixels }};
     const int top = line % y_output * y_stride - y_before, left = ox * x_stride - x_before;
 
-    for (int vector = 0; vector < item_vectors; ++vector) {
-      const {{ index }} c = (block * item_vectors + vector) * {{ width }};
+    for (int vector = 0; vector < vectors; ++vector) {
+      const {{ index }} c = vector * {{ width }};
       {{ weights.vector }} sums[{{ tile_pixels }}];
       #pragma unroll
       for (int i = 0; i < {{ tile_pixels }}; ++i) sums[i] = 0;
 
   {% if unroll_rows %}
       #pragma unroll
-  {% elif most_lanes > 1 %}
-      #pragma unroll 1
   {% endif %}
       for (int ky = 0; ky < y_taps; ++ky) {
         const int iy = top + ky * y_dilation;

@@ -5,8 +5,7 @@
 {% from "epilogue.cl" import finish %}
 
 {% block body %}
-    const int c = item % vectors * {{ width }};
-    const int first_row = item / vectors % tiles * {{ tile_rows }}, batch = item / (vectors * tiles);
+    const int c = vector * {{ width }}, first_row = tile * {{ tile_rows }};
     const int a_start = {{ access.offset(a_batch, "batch") }}, b_row = {{ access.offset(b_batch, "batch") }};
 
     {{ b.vector }} sums[{{ tile_rows }}];

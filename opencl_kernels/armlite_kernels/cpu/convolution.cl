@@ -8,11 +8,11 @@
 {% extends "kernel.cl" %}
 {% import "access.cl" as access %}
 {% import "dot.cl" as dot %}
-{% from "epilogue.cl" import finish_each %}
+{% from "tile.cl" import finish_each %}
 
 {% block helpers %}
   {% if quads %}
-{{ dot.word_helper(x.packed) }}{{ dot.helpers(quads.kind, width) }}
+{{ dot.word_helper() }}{{ dot.helpers(quads.kind, width) }}
   {% endif %}
 {% endblock %}
 
@@ -52,7 +52,9 @@
   {% else %}
     const int block = item / tiles, tile = item % tiles;
   {% endif %}
-    const int line = {{ "out_line" if mapping == "line" else "tile / tiles_across" }};
+  {% if not stage %}
+    const int line = tile / tiles_across;
+  {% endif %}
     const int ox = {{ "min(tile %% tiles_across * %d, x_output - %d)" % (tile_pixels, tile_pixels) if overlaps else "tile % tiles_across * " ~ tile_pixels }};
     const int first_channel = block / group_blocks * group_channels;
     const int left = ox * x_stride - x_before;

@@ -3,8 +3,7 @@
    of `x`-by-`x` planes for each tile; coming out, the reverse. Between them the planes are the
    groups of a pointwise convolution.
 
-   An item is one vector of channels of `item_rows` rows of a result: all on a CPU, and one on a
-   GPU, which has no registers for more. #}
+   An item is one vector of channels of a whole result. #}
 {% extends "kernel.cl" %}
 {% import "access.cl" as access %}
 {% from "epilogue.cl" import finish %}
@@ -19,26 +18,18 @@ __constant float {{ name }}_matrix[{{ results }}][{{ side }}] = {
 {% endblock %}
 
 {% block body %}
-    const int c = item % vectors * {{ width }}, tile = item / vectors / {{ results // item_rows }};
-    const int first_row = item / vectors % {{ results // item_rows }} * {{ item_rows }};
+    const int c = vector * {{ width }};
     const int image = tile / (tiles_across * tiles_down);
     const int top = tile / tiles_across % tiles_down * {{ step }}, left = tile % tiles_across * {{ step }};
 
-    {{ x.vector }} rows[{{ item_rows }}][{{ side }}];
+    {{ x.vector }} rows[{{ results }}][{{ side }}];
     #pragma unroll
     for (int column = 0; column < {{ side }}; ++column) {
       #pragma unroll
-      for (int i = 0; i < {{ item_rows }}; ++i) rows[i][column] = 0;
+      for (int i = 0; i < {{ results }}; ++i) rows[i][column] = 0;
     }
-  {% if item_rows > 1 %}
     #pragma unroll
-  {% else %}
-    #pragma unroll 1
-  {% endif %}
     for (int k = 0; k < {{ side }}; ++k) {
-  {% if item_rows == 1 %}
-      if ({{ name }}_matrix[first_row][k] == 0.0f) continue;
-  {% endif %}
       #pragma unroll
       for (int column = 0; column < {{ side }}; ++column) {
   {% if epilogue %}
@@ -50,22 +41,22 @@ __constant float {{ name }}_matrix[{{ results }}][{{ side }}] = {
           value = {{ access.load(x, "(image * y_input + iy) * x_input + ix", "c") }};
   {% endif %}
         #pragma unroll
-        for (int i = 0; i < {{ item_rows }}; ++i) {
-          const float factor = {{ name }}_matrix[first_row + i][k];
-          if ({{ "factor != 0.0f" if item_rows > 1 else "true" }}) rows[i][column] += factor * value;
+        for (int i = 0; i < {{ results }}; ++i) {
+          const float factor = {{ name }}_matrix[i][k];
+          if (factor != 0.0f) rows[i][column] += factor * value;
         }
       }
     }
 
     #pragma unroll
-    for (int i = 0; i < {{ item_rows }}; ++i) {
+    for (int i = 0; i < {{ results }}; ++i) {
   {% for row in matrix %}
     {% set sum %}{% for factor in row %}{{ " + %s * rows[i][%d]" % (factor | literal, loop.index0) if factor else "" }}{% endfor %}{% endset %}
     {% if epilogue %}
-      if (top + first_row + i < y_output && left + {{ loop.index0 }} < x_output)
-{{ finish(epilogue, sum, "(image * y_output + top + first_row + i) * x_output + left + " ~ loop.index0, "c") }}
+      if (top + i < y_output && left + {{ loop.index0 }} < x_output)
+{{ finish(epilogue, sum, "(image * y_output + top + i) * x_output + left + " ~ loop.index0, "c") }}
     {% else %}
-      {{ access.store(y, "tile * %d + (first_row + i) * %d + %d" % (side * side, side, loop.index0), "c", sum) }}
+      {{ access.store(y, "tile * %d + i * %d + %d" % (side * side, side, loop.index0), "c", sum) }}
     {% endif %}
   {% endfor %}
     }

@@ -1,25 +1,12 @@
 {# Sums of four 8-bit products, by the best instruction that the device has.
 
    dot4_<kind>_<width>(sums, x, w) adds to each lane the four bytes of x times the four signed bytes of
-   that lane of w. The bytes of x are unsigned for the x86 kinds, and signed for the others. #}
-{% from "access.cl" import lane %}
+   that lane of w. The bytes of x are unsigned for the x86 kinds, and signed for "plain". #}
 
 {% macro helpers(kind, width) %}
 {% set n = width if width > 1 else "" %}
 #ifndef HAVE_DOT_{{ kind }}_{{ width }}
 #define HAVE_DOT_{{ kind }}_{{ width }}
-{% if kind == "arm_accumulate" %}
-#pragma OPENCL EXTENSION cl_arm_integer_dot_product_accumulate_int8 : enable
-{% elif kind == "arm" %}
-#pragma OPENCL EXTENSION cl_arm_integer_dot_product_int8 : enable
-{% elif kind == "khr" %}
-// A driver that has the extension may still keep it from OpenCL C 1.2.
-#ifdef __opencl_c_integer_dot_product_input_4x8bit
-#define khr_dot(a, b) dot(a, b)
-#else
-#define khr_dot(a, b) (a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w)
-#endif
-{% endif %}
 static int{{ n }} dot4_{{ kind }}_{{ width }}(int{{ n }} sums, uint x, int{{ n }} w) {
 {% if kind == "vnni" %}
   // In assembly, because PoCL compiles for an older processor than the one that it runs on.
@@ -30,19 +17,10 @@ static int{{ n }} dot4_{{ kind }}_{{ width }}(int{{ n }} sums, uint x, int{{ n }
   const uint{{ n }} both = x;
   sums += __builtin_ia32_pmaddwd{{ 32 * width }}(__builtin_astype(both & 0x00ff00ffu, words), low);
   sums += __builtin_ia32_pmaddwd{{ 32 * width }}(__builtin_astype(both >> 8 & 0x00ff00ffu, words), high);
-{% elif kind == "plain" %}
+{% else %}
   const int4 bytes = convert_int4(as_char4(x));
   {% for i in range(4) %}
   sums += bytes.s{{ i }} * (as_int{{ n }}(as_uint{{ n }}(w) << {{ 24 - 8 * i }}) >> 24);
-  {% endfor %}
-{% else %}
-  {% for i in range(width) %}
-    {% set total, operands = lane("sums", i, width), "as_char4(x), as_char4(" ~ lane("w", i, width) ~ ")" %}
-    {% if kind == "arm_accumulate" %}
-  {{ total }} = arm_dot_acc({{ operands }}, {{ total }});
-    {% else %}
-  {{ total }} += {{ "arm_dot" if kind == "arm" else "khr_dot" }}({{ operands }});
-    {% endif %}
   {% endfor %}
 {% endif %}
   return sums;
@@ -69,15 +47,11 @@ static int{{ n }} dot4_{{ kind }}_{{ width }}(int{{ n }} sums, uint x, int{{ n }
   {%- endif %}
 {%- endmacro %}
 
-{% macro word_helper(packed) %}
+{% macro word_helper() %}
 #ifndef HAVE_WORD
 #define HAVE_WORD
-  {% if packed %}
 typedef struct __attribute__((packed)) { uint v; } loose_word;
 static uint load_word(__global const void *p) { return ((__global const loose_word *)p)->v; }
-  {% else %}
-static uint load_word(__global const void *p) { return as_uint(vload4(0, (__global const uchar *)p)); }
-  {% endif %}
 #endif
 {% endmacro %}
 

@@ -1,0 +1,45 @@
+"""All that the choice of kernels depends on, read from a device or taken from a profile."""
+
+from dataclasses import dataclass
+
+import pyopencl as cl
+
+
+@dataclass(frozen=True, kw_only=True)
+class Features:
+    name: str
+    vendor: str
+    platform: str
+    is_cpu: bool = False
+    shares_memory: bool = True
+    compute_units: int
+    vector_width: int = 1
+    """The floats in one of the processor's vectors."""
+    extensions: frozenset[str]
+    full_profile: bool = True
+    """The embedded profile may flush float16 subnormals to zero."""
+    half_arithmetic: bool
+    """It computes in float16, and rounds to nearest when it does."""
+    image_size: tuple[int, int]
+    """The largest width and height. Zeros where it has no images."""
+    images_read: int
+    """How many images one kernel may read."""
+
+
+def features_of(device: cl.Device) -> Features:
+    extensions, images = frozenset(device.extensions.split()), device.image_support
+    return Features(
+        name=device.name.strip(),
+        vendor=device.vendor.strip(),
+        platform=device.platform.name,
+        is_cpu=bool(device.type & cl.device_type.CPU),
+        shares_memory=bool(device.host_unified_memory),
+        compute_units=device.max_compute_units,
+        vector_width=device.native_vector_width_float,
+        extensions=extensions,
+        full_profile=device.profile == "FULL_PROFILE",
+        half_arithmetic="cl_khr_fp16" in extensions
+        and bool(device.half_fp_config & cl.device_fp_config.ROUND_TO_NEAREST),
+        image_size=(device.image2d_max_width, device.image2d_max_height) if images else (0, 0),
+        images_read=device.max_read_image_args if images else 0,
+    )

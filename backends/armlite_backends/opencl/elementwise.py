@@ -1,0 +1,99 @@
+"""The table of elementwise kinds. A kind that has no row here is refused."""
+
+from typing import Literal, NamedTuple
+
+from armlite import ops
+from armlite.backend import Layer
+
+
+class Kind(NamedTuple):
+    macro: str
+    """The macro in expressions.cl that writes it out."""
+    symbol: str = ""
+    """The operator or function that the macro uses, if that is not the kind's own name."""
+    cost: Literal["short", "long", "curved"] = "long"
+    """A short one takes an instruction or two. A curved one is slow unless its vectors are full."""
+    effect: Literal["keeps", "grows", "tames"] = "keeps"
+    """Whether it can take values out of float16's range, or brings any back into it."""
+    in_halves: bool = False
+    """Half arithmetic gives what float32 would give once that is rounded to a half."""
+    uses_exp: bool = False
+    """Its macro calls the functions in functions.cl."""
+
+
+KINDS = {
+    "same": Kind("same", cost="short", in_halves=True),
+    # Activations.
+    "relu": Kind("relu", cost="short", in_halves=True),
+    "bounded_relu": Kind("bounded_relu", cost="short", in_halves=True),
+    "leaky_relu": Kind("leaky_relu", cost="short"),
+    "prelu": Kind("prelu", cost="short"),
+    "hard_swish": Kind("hard_swish"),
+    "sigmoid": Kind("sigmoid", cost="curved", effect="tames", uses_exp=True),
+    "tanh": Kind("tanh", cost="curved", effect="tames"),
+    "gelu": Kind("gelu", cost="curved", uses_exp=True),
+    "gelu_tanh": Kind("gelu_tanh", uses_exp=True),
+    "elu": Kind("elu", cost="curved"),
+    "softplus": Kind("softplus"),
+    # Functions of one number.
+    "abs": Kind("absolute"),
+    "neg": Kind("negative"),
+    "square": Kind("square", effect="grows"),
+    "sign": Kind("sign", effect="tames"),
+    "not": Kind("flip"),
+    "exp": Kind("own_function", cost="curved", effect="grows", uses_exp=True),
+    "erf": Kind("own_function", cost="curved", effect="tames", uses_exp=True),
+    "round": Kind("function", "rint"),
+    **dict.fromkeys(("floor", "ceil", "asin", "acos", "acosh", "atanh"), Kind("function")),
+    **dict.fromkeys(("sqrt", "log", "log1p", "atan", "asinh"), Kind("function", effect="tames")),
+    **dict.fromkeys(("rsqrt", "expm1", "sinh", "cosh"), Kind("function", effect="grows")),
+    **dict.fromkeys(("sin", "cos"), Kind("lane_by_lane", effect="tames")),
+    "tan": Kind("lane_by_lane", effect="grows"),
+    # Functions of two.
+    **dict.fromkeys(("add", "sub", "mul"), Kind("arithmetic", cost="short", in_halves=True)),
+    "maximum": Kind("arithmetic", "max", in_halves=True),
+    "minimum": Kind("arithmetic", "min", in_halves=True),
+    "squared_difference": Kind("squared_difference", effect="grows"),
+    "div": Kind("divide"),
+    "floor_div": Kind("divide"),
+    "mod": Kind("remainder"),
+    "fmod": Kind("remainder"),
+    "pow": Kind("function", effect="grows"),
+    "atan2": Kind("function"),
+    "and": Kind("bitwise", "&"),
+    "or": Kind("bitwise", "|"),
+    "xor": Kind("bitwise", "^"),
+    "shift_left": Kind("shift", "<<"),
+    "shift_right": Kind("shift", ">>"),
+    "equal": Kind("compare", "=="),
+    "not_equal": Kind("compare", "!="),
+    "less": Kind("compare", "<"),
+    "less_equal": Kind("compare", "<="),
+    "greater": Kind("compare", ">"),
+    "greater_equal": Kind("compare", ">="),
+    "select": Kind("choose"),
+    # Conversions.
+    "convert": Kind("convert"),
+    "saturate": Kind("saturate"),
+    "truth": Kind("truth"),
+    "quantize_half_even": Kind("quantize", "half_even"),
+    "quantize_half_away": Kind("quantize", "half_away"),
+    "dequantize": Kind("dequantize", effect="grows"),
+    "rescale_single": Kind("rescale", "single"),
+    "rescale_double": Kind("rescale", "double"),
+    "lookup": Kind("lookup"),
+}
+
+
+def kind_name(layer: Layer) -> str:
+    op = layer.op
+    if isinstance(op, ops.Cast):
+        from_float = layer.inputs[0].info.dtype.kind == "f" and op.dtype.kind != "f"
+        return "truth" if op.dtype.kind == "b" else "saturate" if from_float else "convert"
+    if isinstance(op, ops.Quantize | ops.Rescale):
+        return f"{op.name.lower()}_{op.rounding}"
+    return getattr(op, "kind", op.name.lower())
+
+
+def kind_of(layer: Layer) -> Kind:
+    return KINDS[kind_name(layer)]

@@ -1,0 +1,213 @@
+"""The launch of gpu/convolution.cl, which does every kind of `Product` on a GPU."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from armlite.backend import Tensor, TensorInfo
+from armlite_backends.opencl.lowering import tiling
+from armlite_backends.opencl.lowering.group import Group
+from armlite_backends.opencl.lowering.kernel import Kernel
+from armlite_backends.opencl.lowering.operands import ceil_div
+from armlite_backends.opencl.lowering.products import Product, is_padded
+from armlite_backends.opencl.lowering.weights import (
+    Layout,
+    Quads,
+    in_quads,
+    packed,
+    plan_quads,
+    stored_type,
+)
+from armlite_backends.opencl.memory.padded import pitch_of
+from armlite_backends.opencl.sizes import (
+    argument,
+    common_power,
+    divides,
+    power_of_two,
+    same,
+    usual,
+    varies,
+)
+
+
+def multiply(group: Group, product: Product, gpu: tiling.Gpu) -> None:
+    x, y, groups, (rows, columns) = product.x, product.y, product.groups, product.geometry
+    channels, depth = y.info.shape[-1], x.info.shape[-1] // groups
+    quads, weights, bias = plan_quads(group.target, product, 4), product.weights, product.bias
+    if quads is not None:
+        weights, bias = in_quads(group, quads, product)
+    packs = weights.is_constant and not product.batches
+    stored = stored_type(weights, group.setting, product.exact) if packs else None
+    halves = not product.exact and group.in_halves([x] if packs else [x, weights], y)
+    halves = halves and stored in (None, np.float16)
+
+    problem = _problem(group, product, quads, halves, gpu.registers)
+    offered = tiling.candidates(problem)
+    pixels, fours = tile = group.choose("tile", offered)
+    alone = group.setting.rings or varies(depth)  # A lane's share is a literal.
+    split = 1 if alone else group.choose("split", offered[tile])
+    schedule = tiling.schedule(problem, tile, split)
+
+    # A vector, and a block of them, must not reach from one group into the next.
+    block = min(4 * fours, max(power_of_two(channels), 1))
+    block = block if groups == 1 else math.gcd(block, channels // groups)
+    texture = False
+    if stored is not None and block >= 4:
+        size = (weights.info.size // channels, ceil_div(channels, block) * block)
+        texture = group.takes_texture(TensorInfo(size, stored))
+    narrow = (stored or group.setting.stored(weights)) == np.float16
+    wide = narrow and not texture and group.moves_whole(8, channels // groups)
+    kernel = group.kernel("convolution", min(block, 8 if wide else 4))
+
+    group_blocks, tiles = ceil_div(channels // groups, block), _tiles(product, pixels)
+    lines = y.info.size // channels // columns.output
+    axes = group.pixel_axes(group_blocks * groups, tiles, lines, first="pixels")
+    # Work-items that run in step should read the same weights, or else neighbouring ones.
+    by_block = packs and not texture and (next(iter(axes)) == "tile" or same(tiles, 1))
+    if not product.batches:
+        layout: Layout = "texture" if texture else "blocks" if by_block else "rows"
+        weights = packed(group, weights, channels, block, layout, product.exact)
+
+    read_as, (x_zero, weights_zero) = "float16" if halves else "int32", product.zero_points
+    reading: dict[str, Any] = {} if quads else {"read_as": read_as, "zero_point": x_zero}
+    if groups > 1:
+        reading |= {"steps": [depth], "partial": not divides(schedule.step, depth)}
+    kernel.operand("x", x, width=schedule.step, **reading)
+    zero_point = 0 if quads else weights_zero
+    kernel.operand("weights", weights, read_as=read_as, zero_point=zero_point, texture=texture)
+    kernel.windows(rows, columns)
+    kernel.sizes(channels=channels, depth=depth, groups=groups, group_blocks=group_blocks)
+    kernel.sizes(batch=lines // rows.output, tap_rows=ceil_div(depth, 4) if quads else depth)
+    if not texture:
+        stride = kernel.width if by_block else weights.info.shape[-1]
+        stride *= group.setting.stored(weights).itemsize
+        kernel.sizes(weights_stride=argument(stride) if gpu.strides_as_arguments else stride)
+    if product.transposed:
+        _add_phases(kernel, rows, columns)
+    in_halves = halves and schedule.totals != "float"
+    group.launch(
+        kernel,
+        axes,
+        lanes=split,
+        local_bytes=schedule.sum_bytes,
+        tile_pixels=pixels,
+        tile_vectors=block // kernel.width,
+        has_spare_vectors=not same(ceil_div(channels, kernel.width) % (block // kernel.width), 0),
+        by_block=by_block,
+        schedule=schedule,
+        quads=quads,
+        **_loops(product, schedule, split),
+        **_edges(product, pixels, quads),
+        **_batches(kernel, product),
+        epilogue=group.epilogue(kernel, bias, halves=in_halves)
+        if group.computes(y)
+        else group.store(kernel, y, halves=in_halves),
+    )
+
+
+def _problem(
+    group: Group, product: Product, quads: Quads | None, halves: bool, registers: int
+) -> tiling.Problem:
+    x, y, (rows, columns) = product.x, product.y.info, product.geometry
+    depth, phases = x.info.shape[-1] // product.groups, columns.stride if product.transposed else 1
+    taps = [w.taps // w.stride or 1 if product.transposed else w.taps for w in (rows, columns)]
+    dot = "emulated dot" if quads and quads.kind == "plain" else "dot"
+    step = _longest_step(group, x, depth, 16 if quads else 8 if halves else 4, quads)
+    return tiling.Problem(
+        row=usual(columns.output) // phases or 1,
+        lines=usual(y.size // y.shape[-1] // columns.output) * phases * product.groups,
+        channels=usual(y.shape[-1] // product.groups),
+        taps=(usual(taps[0]), usual(taps[1])),
+        depth=usual(depth),
+        arithmetic=dot if quads else "half" if halves else "word",  # type: ignore[arg-type]
+        step=step,
+        whole_steps=x in group.setting.padded or divides(step, depth),
+        windowed=any(_outside(product, 4)) or rows.taps * columns.taps > 1,
+        masked=is_padded(columns) and x not in group.setting.images,
+        spare=int(quads is not None and quads.surplus != 0),
+        epilogue=group.long_steps,
+        half_totals=group.stores_halves,
+        fixed=not varies(depth, rows.taps, columns.taps),
+        whole_blocks=product.groups > 1
+        or product.batches is not None
+        or not product.weights.is_constant,
+        registers=registers,
+        work_items=group.target.work_items,
+    )
+
+
+def _longest_step(group: Group, x: Tensor, depth: int, most: int, quads: Quads | None) -> int:
+    """Four channels, or more where a load of those is aligned."""
+    setting = group.setting
+    if varies(depth) or x in setting.images:
+        return 1 if varies(depth) else 4
+    pitch = pitch_of(setting.stored_info(x)) if x in setting.padded else depth
+    return min(max(common_power(most, pitch), 4), max(power_of_two(depth), 4 if quads else 1))
+
+
+def _tiles(product: Product, pixels: int) -> int:
+    """Along one line. In a transposed convolution, the pixels of a tile lie a stride apart."""
+    columns = product.geometry[1]
+    phases = columns.stride if product.transposed else 1
+    return ceil_div(columns.output, phases * pixels) * int(phases)
+
+
+def _loops(product: Product, schedule: tiling.Schedule, split: int) -> dict[str, Any]:
+    (rows, columns), depth = product.geometry, product.x.info.shape[-1] // product.groups
+    tail = 0 if varies(depth) else depth % schedule.step
+    return {
+        "transposed": product.transposed,
+        "row_loop": product.transposed or not same(rows.taps, 1),
+        "column_loop": product.transposed or not same(columns.taps, 1),
+        "stretches": schedule.flush == "stretch"
+        and (varies(depth) or schedule.stretch < schedule.share),
+        "steps": "many" if varies(depth) or split > 1 else depth // schedule.step,
+        "tail": tail,
+    }
+
+
+def _outside(product: Product, pixels: int) -> list[bool]:
+    """For each pixel of a tile, whether any tap of it may lie beside the input."""
+    columns = product.geometry[1]
+    if product.transposed or varies(columns.input, columns.output, columns.before, columns.taps):
+        return [True] * pixels
+    span = (columns.taps - 1) * columns.dilation
+    return [
+        pixel * columns.stride < columns.before
+        or (columns.output - pixels + pixel) * columns.stride - columns.before + span
+        >= columns.input
+        for pixel in range(pixels)
+    ]
+
+
+def _edges(product: Product, pixels: int, quads: Quads | None) -> dict[str, Any]:
+    rows, columns = product.geometry
+    has_top_or_bottom = product.transposed or is_padded(rows)
+    # The bias of `quads` counts every tap, so they cannot skip a row that is outside.
+    masks_rows = quads is not None and has_top_or_bottom
+    return {
+        "outside": [True] * pixels if masks_rows else _outside(product, pixels),
+        "masks": masks_rows or product.transposed or is_padded(columns),
+        "has_top_or_bottom": has_top_or_bottom,
+        "overlaps": not (product.transposed or varies(columns.output)),
+    }
+
+
+def _batches(kernel: Kernel, product: Product) -> dict[str, Any]:
+    if product.batches is None:
+        return {"batches": None}
+    shape, *steps = product.batches
+    names = ("x_axis", "weights_axis")
+    return {"batches": [kernel.terms(n, shape, s) for n, s in zip(names, steps, strict=True)]}
+
+
+def _add_phases(kernel: Kernel, rows: Any, columns: Any) -> None:
+    """Tap k of a transposed convolution reaches position p where k * dilation = p, modulo the
+    stride. These sizes solve that for the first such k, and give the step to the next."""
+    for axis, window in (("y", rows), ("x", columns)):
+        common = math.gcd(window.stride, window.dilation)
+        period = window.stride // common
+        inverse = pow(window.dilation // common, -1, period)
+        kernel.sizes(**{f"{axis}_common": common, f"{axis}_period": period})
+        kernel.sizes(**{f"{axis}_inverse": inverse, f"{axis}_shift": window.before % window.stride})

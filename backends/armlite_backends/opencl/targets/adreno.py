@@ -1,0 +1,29 @@
+"""Qualcomm's Adreno, whose texture cache is much faster than its path for buffers."""
+
+import re
+
+from armlite_backends.opencl.driver.features import Features
+from armlite_backends.opencl.targets.gpu import MIXED_SIGNS, GpuTarget, khronos_dot
+from armlite_backends.opencl.targets.target import DotProduct
+
+# Mesa calls an Adreno 650 "FD650".
+NAMES = r"adreno|qualcomm|freedreno|\bfd\d{3}"
+
+
+def target(features: Features) -> GpuTarget:
+    own_dot = "cl_qcom_dot_product8" in features.extensions
+    return GpuTarget(
+        work_group=128,
+        warp=64,
+        work_items=1024 * features.compute_units,
+        registers=96,  # It has twice as many, but would then run few waves at a time.
+        winograd=(128, 64),
+        # Reading a texel may flush them under any profile.
+        half_subnormals=False,
+        half_arithmetic=features.half_arithmetic,
+        images=True,
+        dot=DotProduct("qcom", MIXED_SIGNS) if own_dot else khronos_dot(features, MIXED_SIGNS),
+        quick_mul24=True,
+        has_fma=not re.search(NAMES, f"{features.vendor} {features.name}".lower()),
+        flush_interval=16,
+    )

@@ -1,0 +1,112 @@
+"""Which batches the kernels of consecutive plans go into, and compiling those side by side."""
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import armlite_kernels
+from armlite.backend import SubgraphView
+from armlite_backends.opencl.launch.binaries import OPTIONS
+from armlite_backends.opencl.launch.plan import Launch
+from armlite_backends.opencl.launch.programs import Programs, steps_of
+from armlite_backends.opencl.lowering.kernel import PLACEHOLDER, named
+from armlite_backends.opencl.progress import progress
+from armlite_backends.opencl.sizes import usual
+from armlite_backends.opencl.targets.cpu import batch, pocl_worker, workers
+
+LEAST_LAUNCHES = 4  # Fewer run sooner as kernels of their own.
+_SECTION_SOURCE = 60_000  # Characters. Less is compiled before a worker has started.
+_MOST_SECTIONS = 4
+# Each section is one more launch in every run. Beside this many multiply-adds, that is little.
+_SECTION_WORK = 125_000_000
+
+Function = tuple[str, str, int, int]
+
+
+def build_batches(
+    programs: Programs, launches: Sequence[Launch], sections: int, max_threads: int
+) -> list[Launch] | str:
+    """The launches with their places in batches, or the build log if one of those failed."""
+    sources, placed = {}, []
+    for section in _sections(launches, sections):
+        functions = tuple(sorted(set(map(_function, section))))
+        name, source = batch_source(functions)
+        sources[name] = source
+        numbers = {function[0]: number for number, function in enumerate(functions)}
+        placed += [replace(x, program=name, function=numbers[x.name]) for x in section]
+    return _compile(programs, sources, max_threads) or placed
+
+
+def _compile(programs: Programs, sources: Mapping[str, str], max_threads: int) -> str | None:
+    new = [item for item in sources.items() if not programs.load(item[0], item[0])]
+    count = min(max_threads if workers.can_help() else 1, len(new))
+    if not count:
+        return None
+    own, *shares = (dict(new[start::count]) for start in range(count))
+    with progress("compiling", steps_of([dict([item]) for item in new])) as begin:
+        with workers.compiling(programs.device, shares, OPTIONS, batch.EMPTY_TABLE):
+            for name, source in own.items():
+                begin(name)
+                if isinstance(program := programs.build_whole(name, source), str):
+                    return program
+                pocl_worker.generate_code(program, name, batch.EMPTY_TABLE)
+        for name, source in new:
+            if name not in own:
+                begin(name)
+                if isinstance(program := programs.build_whole(name, source), str):
+                    return program
+    return None
+
+
+def most_sections(view: SubgraphView, cores: int) -> int:
+    """How many batches it may be cut into. A convolution's work is its weights for each pixel."""
+    work = sum(
+        usual(math.prod(layer.outputs[0].info.shape[:-1])) * usual(layer.inputs[1].info.size)
+        for layer in view.layers
+        if layer.op.weight_inputs
+    )
+    return min(cores, _MOST_SECTIONS, work // _SECTION_WORK)
+
+
+@functools.lru_cache(maxsize=16)  # Each shape of a range has the same batches again.
+def batch_source(functions: tuple[Function, ...]) -> tuple[str, str]:
+    source = armlite_kernels.render(
+        "batch",
+        folder="cpu",
+        name=PLACEHOLDER,
+        sources=[source for _, source, _, _ in functions],
+        functions=[(name, tensors, sizes) for name, _, tensors, sizes in functions],
+        blocks=batch.BLOCKS,
+        table_start=batch.TABLE_START,
+    )
+    return named("batch", source)
+
+
+def _function(launch: Launch) -> Function:
+    return launch.name, launch.source, len(launch.tensors), len(launch.sizes)
+
+
+def _sections(launches: Sequence[Launch], most: int) -> list[list[Launch]]:
+    """Stretches of about equal source, to be compiled side by side.
+
+    A kernel that two of them use is compiled twice, so a network of like blocks stays whole.
+    """
+    total = sum({launch.name: len(launch.source) for launch in launches}.values())
+    for count in range(min(most, total // _SECTION_SOURCE), 1, -1):
+        for room in (total / count * slack for slack in (1.05, 1.15, 1.3)):
+            sections: list[list[Launch]] = [[]]
+            held: dict[str, int] = {}
+            for launch in launches:
+                if (
+                    held
+                    and launch.name not in held
+                    and sum(held.values()) + len(launch.source) > room
+                ):
+                    sections.append([])
+                    held = {}
+                sections[-1].append(launch)
+                held[launch.name] = len(launch.source)
+            if len(sections) <= count:
+                return sections
+    return [list(launches)]

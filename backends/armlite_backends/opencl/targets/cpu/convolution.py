@@ -1,0 +1,163 @@
+"""Convolutions and fully connected layers on a CPU, with as many sums as fit in registers."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from armlite.backend import Tensor, TensorInfo
+from armlite_backends.opencl.lowering.group import Group
+from armlite_backends.opencl.lowering.kernel import Kernel
+from armlite_backends.opencl.lowering.movement import gather
+from armlite_backends.opencl.lowering.operands import ceil_div
+from armlite_backends.opencl.lowering.products import Product, is_padded
+from armlite_backends.opencl.lowering.weights import Quads, in_quads, packed, plan_quads
+from armlite_backends.opencl.sizes import divides, same, usual, varies
+
+Tile = tuple[int, int]
+"""Pixels by vectors."""
+
+# Two fused multiply-adds start in each cycle and take four, so fewer sums than this leave gaps.
+_SUMS_IN_FLIGHT = 8
+
+
+def multiply(group: Group, product: Product, registers: int) -> None:
+    if _is_narrow_upsampling(product):
+        _upsample(group, product)
+        return
+    target, x, y, groups = group.target, product.x, product.y, product.groups
+    channels, group_channels = y.info.shape[-1], x.info.shape[-1] // groups
+    rows, columns = product.geometry
+
+    # A vector, and a block of them, must not reach from one group into the next.
+    width = group.width_for(channels) if groups == 1 else math.gcd(channels // groups, target.width)
+    vectors, depth = ceil_div(channels // groups, width), group_channels
+    quads, weights, bias = plan_quads(target, product, width), product.weights, product.bias
+    if quads is not None:
+        weights, bias = in_quads(group, quads, product)
+        depth = ceil_div(depth, 4)
+
+    def allowed(block: int) -> bool:
+        return divides(block, vectors) or (groups == 1 and weights.is_constant)
+
+    row = usual(columns.output) // (columns.stride if product.transposed else 1) or 1
+    spare = int(quads is not None and quads.surplus != 0)
+    tiles = _tiles(registers, row, usual(vectors), spare, allowed)
+    tile_pixels, block = group.choose("tile", tiles)
+    kernel = group.kernel("transposed_convolution" if product.transposed else "convolution", width)
+    kernel.operand("x", x, width=1, read_as="int32", zero_point=product.zero_points[0])
+    by_block = weights.is_constant
+    kernel.sizes(block_rows=weights.info.size // channels * by_block)
+    kernel.sizes(block_columns=block * width * (not by_block))
+    matrix = packed(group, weights, channels, block * width, "blocks", product.exact)
+    zero_point = 0 if quads else product.zero_points[1]
+    kernel.operand("weights", matrix, read_as="int32", zero_point=zero_point)
+    if bias is not None:
+        kernel.operand("bias", bias)
+
+    group_blocks = ceil_div(vectors, block)
+    kernel.windows(rows, columns)
+    kernel.sizes(channels=channels, depth=depth, group_channels=group_channels)
+    kernel.sizes(blocks=group_blocks * groups, group_blocks=group_blocks)
+    kernel.sizes(spare_vectors=-vectors % block)
+    tiles_across = ceil_div(columns.output, tile_pixels)
+    if product.transposed:  # A line has a tile for each step of the stride.
+        tiles_across = ceil_div(columns.output, columns.stride * tile_pixels) * columns.stride
+    count = y.info.size // channels // columns.output * tiles_across
+    kernel.sizes(tiles=count, tiles_across=tiles_across)
+    group.launch(
+        kernel,
+        (tiles_across if group.setting.rings else count) * group_blocks * groups,
+        work=tile_pixels * block * (rows.taps * columns.taps * depth + 4),
+        tile_pixels=tile_pixels,
+        tile_vectors=block,
+        **({} if product.transposed else _reading(group, kernel, product, quads, count)),
+        epilogue=group.epilogue(kernel) if group.computes(y) else group.store(kernel, y),
+    )
+
+
+def _tiles(
+    registers: int, row: int, vectors: int, spare: int, allowed: Callable[[int], bool]
+) -> list[Tile]:
+    """Those that stay in registers, by the cycles in which they cover a row.
+
+    Each pixel has `spare` sums that are no output.
+    """
+
+    def cost(tile: Tile) -> float:
+        pixels, block = tile
+        loads = pixels + block
+        step = max(pixels * (block + spare), loads, _SUMS_IN_FLIGHT) + 0.25 * (pixels + 2 * block)
+        return ceil_div(row, pixels) * ceil_div(vectors, block) * step
+
+    fitting = [
+        (pixels, block)
+        for block in range(1, min(vectors, 8) + 1)
+        if allowed(block)
+        for pixels in range(1, min(row, 14) + 1)
+        if (pixels + 1) * (block + spare) + 1 <= registers
+    ]
+    return sorted(fitting, key=cost)[:8]
+
+
+def _reading(
+    group: Group, kernel: Kernel, product: Product, quads: Quads | None, tiles: int
+) -> dict[str, Any]:
+    """How cpu/convolution.cl goes through its input and its weights."""
+    (rows, columns), y = product.geometry, product.y.info
+    unbroken = columns.dilation == product.groups == 1 and not (quads and quads.tail)
+    kernel.sizes(taps_per_run=columns.taps if unbroken else 1)
+    overlaps = not varies(columns.output)
+    has_edges = is_padded(columns) or not overlaps
+    if has_edges or (quads is not None and (quads.tail or is_padded(rows))):
+        x, fill = product.x, product.zero_points[0]
+        shape, dtype = (x.info.shape[-1] // product.groups,), group.setting.stored(x)
+        padding = group.remember(
+            ("padding", shape, fill, dtype), lambda: Tensor.constant(np.full(shape, fill, dtype))
+        )
+        kernel.operand("padding", padding, width=1)
+    # The smaller of weights and pixels is read again and again, from the cache; the larger once.
+    streamed = product.weights.info.size > usual(product.x.info.size + y.size)
+    streamed = (streamed or product.groups > 1) and not group.setting.rings
+    return {
+        "quads": quads,
+        "overlaps": overlaps,
+        # Where each tap is a long sum, the path for edges is as fast, and saves compiling another.
+        "runs": not is_padded(columns) or usual(product.x.info.shape[-1]) < 16,
+        "has_top_or_bottom": is_padded(rows),
+        "blocks_first": not streamed,
+        "prefetch": streamed and product.weights.is_constant and usual(tiles) > 1,
+    }
+
+
+def _is_narrow_upsampling(product: Product) -> bool:
+    """Whether each input pixel makes its own block of outputs, of too few channels for a vector."""
+    blocks = product.transposed and all(
+        (w.taps, w.dilation) == (w.stride, 1)
+        and same(w.output, w.input * w.stride)
+        and not is_padded(w)
+        for w in product.geometry
+    )
+    narrow = product.weights.info.shape[0] < 4 and product.groups == 1
+    return blocks and narrow and product.has_constant_weights
+
+
+def _upsample(group: Group, product: Product) -> None:
+    """A pointwise product that gives each block as channels, which then move to their pixels."""
+    weights, y, bias = product.weights, product.y, [product.bias] if product.bias else []
+    channels, down, across, depth = weights.info.shape
+    block, (batch, height, width, _) = down * across * channels, product.x.info.shape
+
+    def rearranged() -> list[Tensor]:
+        matrix = np.asarray(weights.data).transpose(1, 2, 0, 3).reshape(block, depth)
+        arrays = [matrix, *(np.resize(np.asarray(tensor.data), block) for tensor in bias)]
+        return [Tensor.constant(array, name=weights.name) for array in arrays]
+
+    matrix, *offsets = group.remember(("upsampling", weights, *bias), rearranged)
+    blocks = group.scratch(TensorInfo((batch, height, width, block), y.info.dtype))
+    pointwise = replace(product, weights=matrix, y=blocks, windows=None, transposed=False)
+    group.target.multiply(group, replace(pointwise, bias=next(iter(offsets), None)))
+    steps = [width * block, across * channels, block, channels, 1]
+    gather(group, blocks, y, steps, shape=(batch * height, down, width, across, channels))

@@ -1,0 +1,100 @@
+"""The `cpu` target: a few work-items, each of which loops over its share in wide vectors."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from armlite.backend import Layer, SubgraphView
+from armlite_backends.opencl.driver.features import Features
+from armlite_backends.opencl.launch.plan import Grid
+from armlite_backends.opencl.lowering.group import Group
+from armlite_backends.opencl.lowering.kernel import Kernel, Work
+from armlite_backends.opencl.lowering.operands import ceil_div
+from armlite_backends.opencl.lowering.products import Product
+from armlite_backends.opencl.lowering.setting import Setting
+from armlite_backends.opencl.lowering.winograd import Transform
+from armlite_backends.opencl.passes.fusion import Chain
+from armlite_backends.opencl.sizes import usual
+from armlite_backends.opencl.targets.cpu import chaining, convolution, lowerings, processor
+from armlite_backends.opencl.targets.target import DotProduct, Signs, Target
+
+
+@dataclass(frozen=True, kw_only=True)
+class CpuTarget(Target):
+    templates = "cpu"
+    # With indices as wide as its pointers, a CPU folds constant steps into its loads.
+    index_type = "long"
+    alignment = 1
+    least_curved_channels = 4
+    # A CPU converts whole vectors quickly, and narrower ones element by element.
+    least_half_channels = 8
+
+    work_group: int = 1
+    registers: int
+    """Vector registers, from which a convolution's tile is worked out."""
+    cores: int
+    sharing_cost: int
+    """What it costs to share a kernel among the cores, in vector multiply-adds."""
+    cache_bytes: int
+    """What a chain of convolutions may keep in one core's cache."""
+    dot: str
+    """One of the kinds in cpu/dot.cl."""
+
+    def vector_width(self, group: Group, channels: int) -> int:
+        return self.width
+
+    def dot_product(self, width: int, length: int) -> DotProduct:
+        kind = self.dot if width >= 4 else "plain"
+        return DotProduct(kind, (Signs(x=kind == "plain", weights=True),))
+
+    def lanes(self, group: Group, items: int, steps: int, *, adjacent: bool) -> int:
+        return 1
+
+    def spread(self, kernel: Kernel, work: Work) -> tuple[Grid, dict[str, Any]]:
+        items = math.prod(work.axes.values())
+        share = ceil_div(
+            items, self.work_items if usual(items * work.cost) > self.sharing_cost else 1
+        )
+        kernel.sizes(items=items, share=share)
+        return Grid(items=(int(ceil_div(items, share)),), group=(1,)), {"axes": list(work.axes)}
+
+    def chain_grid(self, bands: int) -> Grid:
+        return Grid(items=(2 * bands,), group=(1,))  # cpu/chain.cl says why half of them idle.
+
+    def multiply(self, group: Group, product: Product) -> None:
+        convolution.multiply(group, product, self.registers)
+
+    def depthwise(self, group: Group, layer: Layer) -> None:
+        lowerings.depthwise(group, layer)
+
+    def batch_matmul(self, group: Group, layer: Layer) -> None:
+        lowerings.batch_matmul(group, layer)
+
+    def winograd_transform(self, group: Group, transform: Transform) -> None:
+        lowerings.winograd_transform(group, transform)
+
+    def chains(
+        self, view: SubgraphView, parts: Sequence[SubgraphView], setting: Setting
+    ) -> list[Chain]:
+        cores = chaining.Cores(self.cores, self.sharing_cost, self.cache_bytes)
+        return chaining.find_chains(view, parts, setting, cores)
+
+
+def target(features: Features) -> CpuTarget:
+    width, units = min(max(features.vector_width, 4), 16), features.compute_units
+    batched = features.is_cpu and features.platform == processor.POCL
+    return CpuTarget(
+        width=width,
+        work_items=(8 if batched else 16) * units,
+        batched=batched,
+        sharing_cost=15_000 if batched else 160_000,
+        registers=processor.vector_registers(width),
+        cores=min(units, 64),
+        cache_bytes=896 * 1024 if width == 16 else 384 * 1024,
+        # On x86 that width means F16C. Elsewhere PoCL may convert in software.
+        half_weights=width >= 8,
+        half_subnormals=features.full_profile,
+        winograd=(32, 16),
+        dot=processor.dot_kind(width) if batched else "plain",
+    )

@@ -1,0 +1,16 @@
+{% from "epilogue.cl" import finish %}
+
+{# `finish` for each of `count` sums, where `value`, `row` and `wanted` are in terms of i. #}
+{% macro finish_each(epilogue, count, value, row, c, wanted) %}
+  {% if epilogue.is_long and count > 2 %}
+      {{ epilogue.vector }} results[{{ count }}];
+      #pragma unroll
+      for (int i = 0; i < {{ count }}; ++i) results[i] = convert_{{ epilogue.vector }}({{ value }});
+      #pragma unroll 1
+  {% else %}
+      #pragma unroll
+  {% endif %}
+      for (int i = 0; i < {{ count }}; ++i)
+        if ({{ wanted }})
+{{ finish(epilogue, "results[i]" if epilogue.is_long and count > 2 else value, row, c) }}
+{% endmacro %}
