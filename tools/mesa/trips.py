@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 _MOST_TRIPS = 200_000
-_DEFINITION = re.compile(r"(\d+)(?:x(\d+))? *%(\d+) = (@?\w+)(.*)")
+_DEFINITION = re.compile(r"(\d+)(?:x(\d+))? +%(\d+) = (?:\(\w+\))?(@?\w+)(.*)")
 _OPERAND = re.compile(r"%(\d+)(?: \([^)]*\))?(?:\.([a-z]+))?")
 
 Value = list[int | None]

@@ -126,17 +126,15 @@ __constant sampler_t border = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_CLAMP | 
 static {{ V }} read_{{ id }}(__read_only image2d_t image, int2 at) { return read_image{{ suffix }}(image, at); }
 static {{ V }} sample_{{ id }}(__read_only image2d_t image, int2 at) { return read_image{{ suffix }}(image, border, at); }
 static void write_{{ id }}(__write_only image2d_t image, int2 at, {{ V }} v) {
-  {% if t.stored == "half" != t.scalar %}
-  // The image's own rounding may be towards zero.
-    {% if native %}
-  write_imageh(image, at, convert_half4_rte(v));
-    {% else %}
+  {% if t.stored != "half" %}
+  write_image{{ suffix }}(image, at, v);
+  {% elif native %}
+  // Rounded first, since the image may round towards zero. write_imageh crashes some compilers.
+  write_imagef(image, at, convert_float4(convert_half4_rte(v)));
+  {% else %}
   ushort4 bits;
   vstore_half4_rte(v, 0, (half *)&bits);
   write_imagef(image, at, vload_half4(0, (const half *)&bits));
-    {% endif %}
-  {% else %}
-  write_image{{ suffix }}(image, at, v);
   {% endif %}
 }
 {% endmacro %}
