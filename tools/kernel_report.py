@@ -167,8 +167,9 @@ def table(result: Result) -> Table:
 def summary(result: Result) -> str:
     model, precision, gpu = result.job
     worst: dict[str, float] = {}
-    for row in filter(lambda row: row.kind, result.rows):
-        worst[row.kind] = max(worst.get(row.kind, 0), row.per_multiply_add or 0)
+    for row in result.rows:
+        if row.kind and row.per_multiply_add:
+            worst[row.kind] = max(worst.get(row.kind, 0), row.per_multiply_add)
     each = result.instructions / result.multiply_adds if result.multiply_adds else 0
     unknown = sum(row.estimate.trips is None for row in result.rows)
     return (

@@ -1,5 +1,7 @@
 """A backend that breaks the contract is named, with the layer and the rule."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -32,6 +34,7 @@ def replacing(*layers, **fields):
 
 
 STRANGER = Tensor("stranger", TensorInfo((2,)))
+PACKED = Tensor.constant(np.float32([1, 2]), name="packed")
 INVALID = {
     "'layer0'.*'inside the view'": lambda a, b, c: replacing(*chain(RELU).layers),
     "'b'.*'no overlap'": lambda a, b, c: OptimizationViews(
@@ -44,6 +47,9 @@ INVALID = {
     "'a'.*'has a payload'": lambda a, b, c: replacing(a, payload=None),
     "'c'.*'private storage'": lambda a, b, c: OptimizationViews(factories={c.outputs[0]: "host"}),
     "'a'.*'image' is not in": lambda a, b, c: OptimizationViews(factories={a.outputs[0]: "image"}),
+    "'a'.*'tiles' is not in": lambda a, b, c: dataclasses.replace(
+        replacing(a, inputs=[*a.inputs, PACKED]), factories={PACKED: "tiles"}
+    ),
     "'not empty'": lambda a, b, c: replacing(),
     "must return OptimizationViews": lambda a, b, c: None,
 }

@@ -1,4 +1,3 @@
-import dataclasses
 import math
 import types
 from unittest import mock
@@ -15,7 +14,6 @@ from armlite.testing.graph_cases import GRAPH_CASES
 from armlite_backends.opencl.driver import devices
 from armlite_backends.opencl.driver.stream import Stream
 from armlite_backends.opencl.lowering.weights import _are_halves
-from armlite_backends.opencl.targets import selection
 from armlite_backends.opencl.targets.cpu import batch, batch_building
 from support.networks import ADD, DENSE_OF_X, NEG, RELU, X, chain, dense, load_on, placed
 from support.targets import target_here
@@ -34,16 +32,6 @@ def check(name, target, **keywords):
     ) as model:
         assert_close(model.run(inputs), expected)
         return model.profile(inputs), model.edges
-
-
-@pytest.fixture
-def change_target(monkeypatch):
-    def change(real=selection.target_for, **fields):
-        monkeypatch.setattr(
-            selection, "target_for", lambda *a: dataclasses.replace(real(*a), **fields)
-        )
-
-    return change
 
 
 @pytest.mark.parametrize("target", ["cpu", "mali"])

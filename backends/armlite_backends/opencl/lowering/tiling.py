@@ -128,10 +128,11 @@ def _schedule(problem: Problem, tile: Tile, split: int, step: int, totals: str) 
     inputs = pixels * step * {"half": 2, "word": 4, "dot": 1, "emulated dot": 1}[problem.arithmetic]
     sums = values * ((2 if halves else 4) + (0 if not flush else 2 if narrow else 4))
     others = _WINDOW_REGISTERS if problem.windowed else _POINTWISE_REGISTERS
-    others += pixels * (problem.spare + (problem.masked and "dot" in problem.arithmetic)) + (
-        4 * pixels + 8
-    ) * (problem.arithmetic == "emulated dot")
-    others += 4 * (split > 1 and (problem.windowed or not halves))
+    others += pixels * (problem.spare + (problem.masked and "dot" in problem.arithmetic))
+    if problem.arithmetic == "emulated dot":  # The bytes are unpacked.
+        others += 4 * pixels + 8
+    if split > 1 and (not halves or (problem.windowed and flush == "stretch")):
+        others += 4
     if pixels > 1 and tile[1] > 2:  # A compiler loads so long a row of weights early.
         others += 4 if halves else 12
     sum_bytes = values * (2 if halves and (narrow or not flush) else 4)
