@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import os
 import struct
+import time
 
 import numpy as np
 import pyopencl as cl
@@ -63,6 +64,11 @@ def driver(monkeypatch):
     return stand_in
 
 
+def ends_with_maps(buffer, count):
+    """PoCL counts an unmap only after it has signalled its end."""
+    return any(buffer.map_count == count or time.sleep(0.01) for _ in range(1000))
+
+
 def padded(nbytes, offset=0):
     return DmaBuf(memfd(nbytes + PADDING, offset).fd, nbytes, offset)
 
@@ -81,7 +87,7 @@ def test_bound_descriptors_are_imported_at_their_offsets(driver, extensions, kin
         (kind, cl.mem_flags.READ_WRITE, y.offset + X.nbytes),
         (kind, cl.mem_flags.READ_ONLY, x.offset + X.nbytes),
     ]
-    assert [buffer.map_count for buffer in driver.buffers] == [0, 0]
+    assert all(ends_with_maps(buffer, 0) for buffer in driver.buffers)
 
 
 @pytest.mark.parametrize("mode", [os.O_RDWR, os.O_RDONLY])
@@ -95,7 +101,7 @@ def test_input_is_mapped_between_runs_for_the_caches_sake(driver, mode, monkeypa
         binding = model.bind(given, zero_copy=True)
         for _ in range(2):
             np.testing.assert_array_equal(binding.run()["y"], -X)
-            assert driver.buffers[0].map_count == 1
+            assert ends_with_maps(driver.buffers[0], 1)
     flags = cl.map_flags.READ | (cl.map_flags.WRITE if mode == os.O_RDWR else 0)
     assert maps == [(flags, 64, X.nbytes)] * 3
 
