@@ -148,7 +148,9 @@ def _chooser(seed: int | None) -> Callable[[Group, str, Iterable[Any]], Any]:
 
 def _fuse_all(context: OptimizeContext, longest: int) -> Tune:
     def tune(chains: list[Chain], setting: Setting) -> tuple[list[Chain], Setting]:
-        for block in blocks.find_blocks(context.view, [chain.parts[0] for chain in chains]):
+        for block in blocks.find_blocks(
+            context.view, [chain.parts[0] for chain in chains], setting
+        ):
             if len(block) <= longest:
                 chains = blocks.with_chain(chains, blocks.as_chain(block, {}))
         return chains, setting

@@ -22,7 +22,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--for",
         dest="gpu",
         metavar="GPU",
-        help="one that is not here, under Mesa: mali-g52, mali-g610, adreno-660 or adreno-740",
+        help="explain for a GPU that is absent: mali-g52, mali-g610, adreno-660 or adreno-740",
     )
     flags.add_json(parser)
 

@@ -161,6 +161,11 @@ def chained_diamonds(build: Builder) -> Any:
     return x
 
 
+def biases_that_are_inputs(build: Builder) -> Any:
+    x = build(ops.Conv2d(), _conv(build, (1, 4, 5, 8), 16), constant(16, 1, 1, 16), (16,))
+    return _conv(build, build(ops.DepthwiseConv2d(), x, constant(1, 3, 3, 16), (16,)), 8)
+
+
 def pooling_between_convolutions(build: Builder) -> Any:
     x = _conv(build, build(ops.Transpose(permutation=(0, 2, 3, 1)), (2, 3, 16, 13)), 24, 3)
     x = build(ops.Pooling2d(kind="max", size=3, stride=2, padding="same"), x)
@@ -219,6 +224,7 @@ GRAPH_CASES = tuple(
         chained_diamonds,
         layer_norm_and_rms_norm,
         branches_that_meet_in_a_concat,
+        biases_that_are_inputs,
         pooling_between_convolutions,
         few_channels_each_with_a_constant,
     )

@@ -229,6 +229,7 @@ def _movement() -> Iterator[Case]:
     yield single("scalar", ops.Reshape(shape=()), Values((1, 1), "int64"))
     for axes in ((0, 3, 1, 2), (0, 2, 3, 1), (2, 0, 1, 3)):
         yield single("".join(map(str, axes)), ops.Transpose(permutation=axes), (2, 3, 5, 19))
+    yield single("three-planes", ops.Transpose(permutation=(0, 2, 3, 1)), (2, 3, 4, 8))
     yield single(
         "rank-5", ops.Transpose(permutation=(4, 2, 0, 3, 1)), Values((2, 3, 1, 4, 5), "int8")
     )

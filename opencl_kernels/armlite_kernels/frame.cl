@@ -7,7 +7,7 @@
    axes        the body runs for each value of each axis, from 0 up to the size `<axis>_end`
    cooperates  `lanes` work-items share each item; the body's own is `lane`. Spare work-items must
                reach the barriers too, so they repeat an item and are not `active`.
-   stage       no kernel, but a function that does the items of one `line`; see chain.cl
+   stage       no kernel, but a function that does the items of one `line`; see chain_body.cl
    in_place    an output may be the same bytes as an input
 
    A buffer arrives as a block and a byte offset. Sub-buffers would need a coarse alignment, cannot

@@ -27,7 +27,7 @@
       {{ x.vector }} part = identity;
       for (int i = start + lane; i < end; i += lanes) {
         const int row = first_row + {{ access.offset(reduced, "i / vectors" if along_channels else "i") }};
-        const int c = {{ "i % vectors" if along_channels else "vector" }} * {{ x.width }};
+        const int c = {{ "vector" if not along_channels else "i % vectors" if reduced else "i" }} * {{ x.width }};
         {{ x.vector }} value = {{ access.load(x, "row", "c") }};
   {% if along_channels %}
         value = {{ access.masked(x, "value", "c", "identity") }};

@@ -108,7 +108,8 @@
       {% if weights.image %}
       w = read_{{ vectors.name(weights) }}(weights, (int2)(vector * {{ tile_vectors }} + {{ j }}, row + {{ d }}));
       {% else %}
-      w = {{ access.load_from(weights, "(__global const %s *)row + %d" % (weights.stored, 0 if by_block else j * width), "column + %d" % (j * width)) }};
+        {# Only packed weights have room for the vectors that lie past the last channel. #}
+      w = {{ "column + %d >= channels ? (%s)(0) : " % (j * width, weights.vector) if j and batches and has_spare_vectors else "" }}{{ access.load_from(weights, "(__global const %s *)row + %d" % (weights.stored, 0 if by_block else j * width), "column + %d" % (j * width)) }};
         {% if by_block or loop.last %}
       row += (uint)weights_stride;
         {% endif %}
@@ -146,6 +147,9 @@
   {% if cooperates %}
     const int first = lane * {{ schedule.share }};
     const int count = {{ most_lanes * schedule.share }} == depth - {{ tail }} ? {{ schedule.share }} : min({{ schedule.share }}, depth - {{ tail }} - first);
+  {% elif device.runs_empty_loops %}
+    // Zero, but in a way that makes the addresses differ between work-items, as far as a compiler knows.
+    const int first = get_local_id(0) / get_local_size(0), count = depth - {{ tail }};
   {% else %}
     const int first = 0, count = depth - {{ tail }};
   {% endif %}

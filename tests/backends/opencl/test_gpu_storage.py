@@ -13,6 +13,7 @@ from armlite import ops
 from armlite.testing.comparison import assert_close
 from armlite_backends.opencl.driver import devices
 from support.networks import ADD, RELU, load_on
+from support.processes import python
 
 pytestmark = pytest.mark.opencl
 RANDOM = np.random.default_rng(0)
@@ -108,3 +109,22 @@ def test_bound_buffer_that_is_not_aligned_gets_narrow_loads(caplog):
         binding = model.bind({"x": whole[1:].reshape(x.shape)}, zero_copy=True)
         assert_close(binding.run(), expected(x))
     assert "gets a slower kernel" in caplog.text
+
+
+def test_product_reads_nothing_past_a_matrix_whose_columns_vary():
+    script = """
+import ctypes, mmap, numpy as np, armlite
+network = armlite.Network()
+a, b = network.input("a", (64, 32)), network.input("b", (32, "n"))
+network.output("y", network.add(armlite.ops.BatchMatMul(), a, b))
+pages = np.frombuffer(mmap.mmap(-1, 3 * mmap.PAGESIZE), np.uint8)
+end = 2 * mmap.PAGESIZE
+assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(pages.ctypes.data + end), mmap.PAGESIZE, 0)
+matrix = pages[end - 32 * 33 * 4 : end].view(np.float32).reshape(32, 33)
+matrix[:] = 1
+shapes = {"b": armlite.ShapeRange((32, 1), (32, 4096), (32, 4096))}
+options = {"opencl": {"target": "mali"}}
+with armlite.load(network, backends=["opencl"], shapes=shapes, backend_options=options) as model:
+    print(np.unique(model.bind({"a": np.ones((64, 32), np.float32), "b": matrix}).run()["y"]))
+"""
+    assert python(script) == "[32.]\n"

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from armlite import ops
 from armlite.backend import Layer, SubgraphView, Substitution, Tensor, TensorInfo
 from armlite_backends.opencl.elementwise import kind_of
@@ -135,7 +137,8 @@ class Group:
         exact = any(getattr(layer.op, "kind", None) in ("floor", "ceil") for layer in rest)
         inexact = sums and info.dtype.kind == "f" and not exact
         steps = [first, *rest] if first.op.elementwise else rest
-        halves = halves and self._ends_in_halves(steps)
+        narrow_bias = bias is None or bias.is_constant or self.setting.stored(bias) == np.float16
+        halves = halves and narrow_bias and self._ends_in_halves(steps)
         epilogue = Epilogue(kernel, flat or info.shape, flat is not None, inexact, halves)
         epilogue.rough = self.is_rough
         if first.op.elementwise and not done:

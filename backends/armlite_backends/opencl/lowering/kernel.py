@@ -150,7 +150,7 @@ class Kernel:
     def stage(self, name: str, work: Work, parameters: Mapping[str, Any]) -> str:
         """The source of a function that does the work of one line, for a chain."""
         axes = [axis for axis in work.axes if axis != "line"]
-        frame = {"axes": axes, "stage": True, "has_line": "line" in work.axes}
+        frame = {"axes": axes, "stage": True}
         return self._source(name, work, {**frame, **parameters})
 
     def launch(self, positions: Sequence[int], work: Work, parameters: Mapping[str, Any]) -> Launch:

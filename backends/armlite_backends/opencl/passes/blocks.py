@@ -6,6 +6,7 @@ from typing import Any
 from armlite import ops
 from armlite.backend import SubgraphView
 from armlite_backends.opencl.lowering.operands import ceil_div
+from armlite_backends.opencl.lowering.setting import Setting
 from armlite_backends.opencl.passes.fusion import MOST_TENSORS, Chain, head
 from armlite_backends.opencl.sizes import varies
 
@@ -15,7 +16,7 @@ Block = Sequence[SubgraphView]
 _BAND_HEIGHTS = (4, 2, 8, 1, 16)
 
 
-def find_blocks(view: SubgraphView, parts: Sequence[SubgraphView]) -> list[Block]:
+def find_blocks(view: SubgraphView, parts: Sequence[SubgraphView], setting: Setting) -> list[Block]:
     """Each depthwise convolution with the pointwise one that it feeds, and then those pairs again
     with the pointwise one that feeds them. Two blocks overlap only if one contains the other."""
     stages = [part for part in parts if _can_be_stage(part)]
@@ -26,7 +27,8 @@ def find_blocks(view: SubgraphView, parts: Sequence[SubgraphView]) -> list[Block
         if before is None or not isinstance(head(before).op, kind):
             return ()
         tensors = sum(len(part.inputs) + len(part.outputs) + 1 for part in (before, *block))
-        return (before, *block) if tensors <= MOST_TENSORS else ()
+        images = sum(t in setting.images for part in (before, *block) for t in part.inputs)
+        return (before, *block) if tensors <= MOST_TENSORS and images <= setting.images_read else ()
 
     pointwise = [part for part in stages if isinstance(head(part).op, ops.Conv2d)]
     pairs = [pair for part in pointwise if (pair := extended([part], ops.DepthwiseConv2d))]

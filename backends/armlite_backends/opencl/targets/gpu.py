@@ -52,6 +52,9 @@ class GpuTarget(Target):
     """A product of 24-bit integers costs less than one of 32."""
     has_fma: bool = True
     """Without one, `fma` is a long routine, and no compiler can fuse a product with a sum."""
+    runs_empty_loops: bool = False
+    """The driver runs a loop once that no work-item enters, and even loads there if all would load
+    the same address. llvmpipe does, and then follows a pointer that was never set."""
 
     def vector_width(self, group: Group, channels: int) -> int:
         """A texel, or 128 bits of halves. More 8-bit values would not fit the registers."""
@@ -109,7 +112,7 @@ class GpuTarget(Target):
         winograd.transform_by_rows(group, transform)
 
     def spelling(self) -> dict[str, Any]:
-        flags = ("half_arithmetic", "quick_mul24", "has_fma")
+        flags = ("half_arithmetic", "quick_mul24", "has_fma", "runs_empty_loops")
         return {name: getattr(self, name) for name in flags}
 
 

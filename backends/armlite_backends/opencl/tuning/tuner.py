@@ -122,7 +122,7 @@ class ViewTuner:
             warn(
                 "tuning",
                 f"{len(self._gone)} winner(s) in the tuning file no longer exist and are passed "
-                f"over, first that of {next(iter(self._gone))}; run 'armlite tune' again",
+                f"over, first that of {next(iter(self._gone))}; tune again, into a new file",
             )
         return chains, setting
 
@@ -173,7 +173,9 @@ class ViewTuner:
 
     def _with_fusions(self, chains: list[Chain], setting: Setting) -> tuple[list[Chain], Setting]:
         """A pair is settled first, so the block around it must beat the best way to run that."""
-        blocks = find_blocks(self._view, [part for chain in chains for part in chain.parts])
+        blocks = find_blocks(
+            self._view, [part for chain in chains for part in chain.parts], setting
+        )
         keys = [describe(block, setting) for block in blocks]
         for key, block in dict(zip(keys, blocks, strict=True)).items():
             self._drop_if_gone(key, FusedSubject(self._view, block, setting))
