@@ -8,6 +8,7 @@ import pytest
 
 import armlite
 from armlite_backends.opencl.driver import devices
+from armlite_backends.opencl.targets.cpu import processor
 from support.networks import NEG, X, chain, load_on
 
 pytestmark = pytest.mark.opencl
@@ -62,3 +63,17 @@ def test_queue_on_an_embedded_device_needs_the_extension(extensions, usable, mon
     monkeypatch.setattr(cl.Device, "extensions", extensions)
     reason = why_unavailable(queue=queue)
     assert reason is None if usable else "no 64-bit integers" in reason
+
+
+def test_pocl_that_takes_zen_4_for_zen_3_is_refused_with_a_way_out(monkeypatch):
+    class Old(V3D):
+        profile, type, driver_version = "FULL_PROFILE", cl.device_type.CPU, "3.0-rc2"
+        version = "OpenCL 3.0 PoCL HSTR: pthread-x86_64-unknown-linux-gnu-znver3"
+        platform, native_vector_width_float = types.SimpleNamespace(name=processor.POCL), 16
+
+    old = Old(devices.find_devices()[0])
+    monkeypatch.setattr(devices, "find_devices", lambda: [old])
+    with pytest.raises(armlite.ArmliteError, match="too old.*apt install pocl-opencl-icd"):
+        devices.open_queue(None)
+    old.native_vector_width_float = 8  # A real Zen 3.
+    assert not processor.is_mistaken(old)

@@ -105,10 +105,12 @@ def open_queue(
 
 def require_suitable(device: cl.Device) -> None:
     if reason := _why_unsuitable(device):
-        raise ArmliteError(f"{reason}. Choose another device; PoCL runs on the CPU.")
+        raise ArmliteError(f"{reason}. Choose another device; the system's PoCL runs on the CPU.")
 
 
 def _why_unsuitable(device: cl.Device) -> str | None:
+    if processor.is_mistaken(device):
+        return f"PoCL {device.driver_version} is too old for this processor, and would miscompile"
     if device.profile == "FULL_PROFILE" or "cles_khr_int64" in device.extensions.split():
         return None
     return f"{device.name.strip()!r} has no 64-bit integers, which the kernels need"
