@@ -20,6 +20,7 @@ from armlite.backend.registry import hookimpl
 from armlite.backend.table import Fusion, Operator
 from armlite.backend.views import Failure, OptimizationViews, Substitution
 from armlite.graph.graph import Layer
+from armlite.graph.lazy import LazyArray
 from armlite.graph.tensor import Tensor, TensorInfo
 from armlite.graph.varying import Varying
 from armlite.graph.view import SubgraphView
@@ -49,6 +50,7 @@ __all__ = [
     "JoinContext",
     "Layer",
     "LayerContext",
+    "LazyArray",
     "Memory",
     "MemorySource",
     "NetworkContext",

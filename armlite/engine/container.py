@@ -2,18 +2,23 @@
 
 import hashlib
 import io
+import itertools
 import json
 import os
 import stat
 import struct
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
+
 from armlite.errors import ArmliteError, blame, require
 from armlite.files import replacing
+from armlite.graph.lazy import LazyArray
 from armlite.optimizer.optimized import Target
+from armlite.readers.content import Content
 
 MAGIC = b"\x89ARMLITE"
 VERSION = 1
@@ -21,6 +26,7 @@ VERSION = 1
 # Magic, version, the bytes of the manifest and those of the whole. The digest follows.
 _FIELDS = struct.Struct("<8sQQQ")
 _HEADER_BYTES = _ALIGNMENT = 64
+_READ_BYTES = 2**20
 
 Bytes = bytes | memoryview
 
@@ -29,25 +35,37 @@ class Blocks:
     """The data of an engine that is being written. Equal blocks are stored once."""
 
     def __init__(self) -> None:
-        self.parts: list[Bytes] = []
-        self._offsets: dict[bytes, int] = {}
-        self._end = 0
+        self.parts: list[Bytes | LazyArray] = []
+        self.nbytes = 0
+        self._offsets: dict[Hashable, int] = {}
 
-    def add(self, data: Bytes) -> list[int]:
+    def add(self, data: Bytes | LazyArray) -> list[int]:
         """Its offset in the data, and its length."""
-        key = hashlib.sha256(data).digest()
+        if isinstance(data, LazyArray):
+            key, length = data._key, data._nbytes
+        else:
+            key, length = hashlib.sha256(data).digest(), len(data)
         if key not in self._offsets:
-            self._offsets[key] = self._end
-            self.parts += [data, _padding(len(data))]
-            self._end += len(data) + len(self.parts[-1])
-        return [self._offsets[key], len(data)]
+            self._offsets[key] = self.nbytes
+            self.parts += [data, _padding(length)]
+            self.nbytes += length + len(_padding(length))
+        return [self._offsets[key], length]
+
+    def chunks(self) -> Iterator[Bytes]:
+        for part in self.parts:
+            if isinstance(part, LazyArray):
+                flat = part.reshape(-1).parts()
+                yield from (np.ascontiguousarray(x).view(np.uint8).data for x in flat)
+            else:
+                yield part
 
 
 def write(target: Target, manifest: Any, blocks: Blocks) -> None:
     text = json.dumps(manifest, separators=(",", ":"), allow_nan=False).encode()
-    parts = [text, _padding(len(text)), *blocks.parts]
-    fields = _FIELDS.pack(MAGIC, VERSION, len(text), _HEADER_BYTES + sum(map(len, parts)))
-    parts = [fields, _digest([fields, *parts]), *parts]
+    start = text + _padding(len(text))
+    fields = _FIELDS.pack(MAGIC, VERSION, len(text), _HEADER_BYTES + len(start) + blocks.nbytes)
+    digest = _digest(itertools.chain([fields, start], blocks.chunks()))
+    parts = itertools.chain([fields, digest, start], blocks.chunks())
     if not isinstance(target, str | os.PathLike):
         require(
             hasattr(target, "write"),
@@ -78,38 +96,40 @@ def is_engine(source: Any) -> bool:
     return False
 
 
-def unpack(content: memoryview) -> tuple[Any, memoryview]:
-    """The manifest and the data, once every byte has been checked."""
+def unpack(content: Content) -> tuple[Any, int]:
+    """The manifest and the offset of the data, once every byte has been checked."""
+    header = content.read(0, _HEADER_BYTES)
     require(
-        MAGIC.startswith(content[: len(MAGIC)]),
+        MAGIC.startswith(header[: len(MAGIC)]),
         "it is no engine; a model file goes to armlite.load() or armlite.read()",
     )
-    require(len(content) >= _HEADER_BYTES, "it is truncated")
-    _, version, manifest_bytes, total = _FIELDS.unpack_from(content)
+    require(len(header) == _HEADER_BYTES, "it is truncated")
+    _, version, manifest_bytes, total = _FIELDS.unpack_from(header)
     require(
         version <= VERSION,
         f"it has format version {version}, and this armlite reads up to {VERSION}; "
         "upgrade armlite, or build the engine again",
     )
-    require(len(content) == total, f"it is truncated or damaged: {len(content)} bytes of {total}")
-    digest = _digest([content[: _FIELDS.size], content[_HEADER_BYTES:]])
-    require(content[_FIELDS.size : _HEADER_BYTES] == digest, "it is damaged: its checksum is wrong")
+    require(content.size == total, f"it is truncated or damaged: {content.size} bytes of {total}")
+    rest = (content.read(at, _READ_BYTES) for at in range(_HEADER_BYTES, total, _READ_BYTES))
+    digest = _digest(itertools.chain([header[: _FIELDS.size]], rest))
+    require(header[_FIELDS.size :] == digest, "it is damaged: its checksum is wrong")
     end = _HEADER_BYTES + manifest_bytes
-    return json.loads(bytes(content[_HEADER_BYTES:end])), content[end + len(_padding(end)) :]
+    return json.loads(bytes(content.read(_HEADER_BYTES, manifest_bytes))), end + len(_padding(end))
 
 
 def _padding(length: int) -> bytes:
     return bytes(-length % _ALIGNMENT)
 
 
-def _digest(parts: Sequence[Bytes]) -> bytes:
+def _digest(parts: Iterable[Bytes]) -> bytes:
     digest = hashlib.sha256()
     for part in parts:
         digest.update(part)
     return digest.digest()
 
 
-def _write_all(stream: BinaryIO, parts: Sequence[Bytes]) -> None:
+def _write_all(stream: BinaryIO, parts: Iterable[Bytes]) -> None:
     for whole in parts:
         part = memoryview(whole)
         while part:  # An unbuffered stream may take only some.

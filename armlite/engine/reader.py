@@ -2,13 +2,10 @@
 
 import functools
 import os
-import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
-
-import numpy as np
 
 from armlite.engine import container, values
 from armlite.engine.writer import compiler_version, saved_options
@@ -16,14 +13,14 @@ from armlite.errors import ArmliteError, blame, describe
 from armlite.graph.emitter import Evaluator
 from armlite.graph.graph import Graph
 from armlite.graph.network import Network
-from armlite.graph.tensor import Array, Tensor
+from armlite.graph.tensor import Tensor
 from armlite.optimizer.candidate import Candidate
 from armlite.optimizer.optimized import Build
 from armlite.optimizer.recipe import Recipe
 from armlite.optimizer.request import Request
 from armlite.optimizer.shapes import ShapeRules
 from armlite.optimizer.specialization import Specialization
-from armlite.readers import content_of
+from armlite.readers.content import Content, open_content
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,20 +32,18 @@ class SavedBackend:
 
 
 class Engine:
-    """An engine whose checksum is right. A read-only buffer is used in place."""
+    """An engine whose checksum is right. Its weights stay in its file or its read-only buffer."""
 
     def __init__(self, source: Any) -> None:
         is_path = isinstance(source, str | os.PathLike)
         self.name = f"the engine {str(source)!r}" if is_path else "the engine"
         with _reading(self.name):
-            # A file is read and not mapped: one that was cut short later would kill the process.
-            in_memory = not is_path and container.is_engine(source)
-            content = memoryview(source if in_memory else content_of(source))
-            content = content if content.readonly else memoryview(bytes(content))
-            self._manifest, self._data = container.unpack(content.cast("B"))
+            self._content = open_content(source)
+            self._manifest, self._start = container.unpack(self._content)
             fields, caches = self._section("request"), self._section("caches")
             # No method of this object: a cycle would keep the whole file in memory.
-            network = functools.partial(_network, self.name, self._manifest["network"], self._data)
+            place = self._manifest["network"], self._content, self._start
+            network = functools.partial(_network, self.name, *place)
             self.request = _request(fields, functools.cache(network))
             self.backends = {
                 backend_id: SavedBackend(
@@ -104,7 +99,7 @@ class Engine:
         return None
 
     def _section(self, name: str) -> Any:
-        return values.decode(self._manifest[name], self._data)
+        return values.decode(self._manifest[name], self._content, self._start)
 
 
 @contextmanager
@@ -118,9 +113,9 @@ def _reading(name: str) -> Iterator[None]:
             raise ArmliteError(f"it is malformed ({describe(error)})") from error
 
 
-def _network(name: str, section: Mapping[str, Any], data: memoryview) -> Graph:
+def _network(name: str, section: Mapping[str, Any], content: Content, start: int) -> Graph:
     with _reading(name):
-        graph = values.decode(section, data)
+        graph = values.decode(section, content, start)
         if not isinstance(graph, Graph):
             raise ArmliteError("it is malformed: it holds no network")
         return graph
@@ -143,23 +138,17 @@ def _request(fields: Mapping[str, Any], source: Callable[[], Graph]) -> Request:
 
 
 def _recipe(build: Build, evaluate: Evaluator) -> Recipe:
-    """For new shapes. Their weights are packed anew, and then swapped for the engine's own."""
-
-    def key(data: Array) -> tuple[object, ...]:
-        return data.dtype, data.shape, zlib.crc32(np.ascontiguousarray(data).data)
-
+    """For new shapes. A weight that they pack as the engine did is swapped for the engine's own."""
     own = {
-        (key(t.data), s.state.factories.get(t)): t
+        (t.lazy._key, s.state.factories.get(t)): t
         for s in build.specializations
         for layer in s.state.graph.layers
         for t in layer.inputs
-        if t.data is not None
+        if t.is_constant
     }
 
     def held(constant: Tensor, factory: str | None) -> Tensor:
-        data = np.asarray(constant.data)
-        twin = own.get((key(data), factory), constant)
-        return twin if np.asarray(twin.data).tobytes() == data.tobytes() else constant
+        return own.get((constant.lazy._key, factory), constant)
 
     recipe = build.request.recipe(build.candidates, evaluate)
     return replace(recipe.for_range() if recipe.rules.ranges else recipe, held=held)

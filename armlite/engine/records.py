@@ -9,6 +9,7 @@ from typing import Any
 
 from armlite import ops
 from armlite.errors import ArmliteError, listing, require
+from armlite.graph import lazy
 from armlite.graph.op import Op
 from armlite.readers import require_onnx
 
@@ -33,6 +34,7 @@ _PLACES = {
     # Only the compiled part has these.
     "Assignment": "armlite.optimizer.assign:Assignment",
     "PreCompiled": "armlite.backend.views:PreCompiled",
+    **{f"lazy.{step.__name__}": f"armlite.graph.lazy:{step.__name__}" for step in lazy.STEPS},
 }
 _NAMES = {place: name for name, place in _PLACES.items()}
 

@@ -10,28 +10,48 @@ from armlite.engine import records
 from armlite.engine.container import Blocks
 from armlite.errors import ArmliteError, require
 from armlite.graph.graph import Guard, State
-from armlite.graph.tensor import Array, element_type
+from armlite.graph.lazy import MOST_NODES, InMemory, LazyArray
+from armlite.graph.tensor import Array, element_type, held
 from armlite.graph.varying import Varying
+from armlite.readers.content import Content
 
 
-def encode(value: Any, blocks: Blocks) -> dict[str, Any]:
-    """A section of the manifest."""
-    encoder = _Encoder(blocks)
+# The records whose arrays are weights, which are left in the engine until they are needed.
+_WITH_WEIGHTS = ("Tensor", "onnx.Constant")
+
+
+def encode(value: Any, blocks: Blocks, *, recipes: bool = False) -> dict[str, Any]:
+    """A section of the manifest. With `recipes`, a lazy array is saved as its steps."""
+    encoder = _Encoder(blocks, recipes)
     return {"value": encoder.encode(value), "records": encoder.table}
 
 
-def decode(section: Mapping[str, Any], data: memoryview) -> Any:
-    decoder = _Decoder(data)
+def decode(section: Mapping[str, Any], content: Content, start: int) -> Any:
+    """`start` is the offset of the engine's data."""
+    decoder = _Decoder(content, start)
     for name, fields in section["records"]:
+        is_step = name.startswith("lazy.")
+        decoder.keep = _as_it_is if is_step else held if name in _WITH_WEIGHTS else _computed
         values = {field: decoder.decode(value) for field, value in fields.items()}
-        decoder.table.append(records.create(records.class_of(name), values))
+        record = records.create(records.class_of(name), values)
+        require(not is_step or record._nodes <= MOST_NODES, "a weight takes too many steps")
+        decoder.table.append(record)
+    decoder.keep = _computed
     return decoder.decode(section["value"])
 
 
+def _as_it_is(array: LazyArray) -> LazyArray:
+    return array
+
+
+def _computed(array: LazyArray) -> Array:
+    return array.compute()
+
+
 class _Encoder:
-    def __init__(self, blocks: Blocks) -> None:
+    def __init__(self, blocks: Blocks, recipes: bool) -> None:
         self.table: list[Any] = []
-        self._blocks = blocks
+        self._blocks, self._recipes = blocks, recipes
         self._seen: dict[int, tuple[int, Any]] = {}  # Holding the record keeps its id its own.
 
     def encode(self, value: Any) -> Any:
@@ -46,10 +66,10 @@ class _Encoder:
 
     def _tagged(self, value: Any) -> tuple[str, Any]:
         if isinstance(value, np.ndarray | np.generic):
-            array = np.asarray(value, element_type(value.dtype).newbyteorder("<"), order="C")
-            place = self._blocks.add(array.reshape(-1).view(np.uint8).data)
             kind = "array" if isinstance(value, np.ndarray) else "scalar"
-            return kind, [array.dtype.name, list(array.shape), *place]
+            return kind, self._array(InMemory(np.asarray(value)))
+        if isinstance(value, LazyArray) and not (self._recipes and value._operands):
+            return "array", self._array(value)
         if isinstance(value, np.dtype):
             return "dtype", element_type(value).name
         if isinstance(value, bytes):
@@ -70,6 +90,9 @@ class _Encoder:
             return "set", self.encode(tuple(sorted(value, key=repr)))
         return "record", self._record(value)
 
+    def _array(self, array: LazyArray) -> list[Any]:
+        return [element_type(array.dtype).name, list(array.shape), *self._blocks.add(array)]
+
     def _record(self, value: Any) -> int:
         if id(value) not in self._seen:
             name = records.name_of(type(value))
@@ -82,9 +105,10 @@ class _Encoder:
 
 
 class _Decoder:
-    def __init__(self, data: memoryview) -> None:
+    def __init__(self, content: Content, start: int) -> None:
         self.table: list[Any] = []
-        self._data = data
+        self.keep: Callable[[LazyArray], Array | LazyArray] = _computed
+        self._content, self._start = content, start
 
     def decode(self, value: Any) -> Any:
         if type(value) is list:
@@ -94,24 +118,28 @@ class _Decoder:
             return _READERS[kind](self, content)
         return value
 
-    def block(self, offset: int, length: int) -> memoryview:
-        require(0 <= offset <= offset + length <= len(self._data), "a block lies outside it")
-        return self._data[offset : offset + length]
+    def block(self, offset: int, length: int) -> bytes:
+        return bytes(self._content.read(self._position(offset, length), length))
 
-    def array(self, content: Sequence[Any]) -> Array:
-        name, shape, *place = content
-        dtype = element_type(name)
-        stored = np.frombuffer(self.block(*place), dtype.newbyteorder("<")).reshape(shape)
-        array = np.require(stored, dtype, "A")
-        array.flags.writeable = False
+    def array(self, content: Sequence[Any]) -> LazyArray:
+        name, shape, offset, length = content
+        array = self._content.array(
+            self._position(offset, length), tuple(shape), element_type(name)
+        )
+        require(array._nbytes == length, "an array does not fill its block")
         return array
+
+    def _position(self, offset: int, length: int) -> int:
+        end = self._content.size - self._start
+        require(0 <= offset <= offset + length <= end, "a block lies outside it")
+        return self._start + offset
 
 
 _READERS: dict[str, Callable[[_Decoder, Any], Any]] = {
-    "array": _Decoder.array,
-    "scalar": lambda decoder, content: decoder.array(content)[()],
+    "array": lambda decoder, content: decoder.keep(decoder.array(content)),
+    "scalar": lambda decoder, content: decoder.array(content).compute()[()],
     "dtype": lambda decoder, name: element_type(name),
-    "bytes": lambda decoder, place: bytes(decoder.block(*place)),
+    "bytes": lambda decoder, place: decoder.block(*place),
     "float": lambda decoder, text: float(text),
     "varying": lambda decoder, content: Varying(*decoder.decode(content)),
     "state": lambda decoder, content: State(*decoder.decode(content)),

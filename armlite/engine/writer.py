@@ -13,7 +13,7 @@ from armlite.optimizer.candidate import Candidate
 from armlite.optimizer.optimized import Build, Target
 from armlite.optimizer.specialization import Specialization, placement
 
-COMPILED_LAYOUT = 1
+COMPILED_LAYOUT = 2
 """Raise it when the compiled part changes form, or a fix makes what was compiled wrong. Older
 engines are then optimized again from their network."""
 
@@ -97,7 +97,7 @@ def _compiled(build: Build, blocks: Blocks) -> dict[str, Any] | None:
     try:
         saved = {s: s.saved() for s in build.specializations}
         states = {"ready": saved[build.ready], "bounds": tuple(saved[s] for s in build.bounds)}
-        return {"compiler": compiler_version(), **values.encode(states, blocks)}
+        return {"compiler": compiler_version(), **values.encode(states, blocks, recipes=True)}
     except ArmliteError as error:
         logger.info("the engine will be optimized again at each load: %s", error)
         return None

@@ -9,11 +9,12 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from armlite.errors import require
 from armlite.graph.graph import Graph, Guard, Layer, Origin, State
+from armlite.graph.lazy import LazyArray
 from armlite.graph.limits import Budget, Limits
 from armlite.graph.op import Op
-from armlite.graph.tensor import Array, Tensor, TensorInfo
+from armlite.graph.tensor import Array, Tensor, TensorInfo, held
 
-Evaluator = Callable[[Layer], Sequence[Array] | None]
+Evaluator = Callable[[Layer], Sequence[Array | LazyArray] | None]
 """Computes a layer whose inputs are all constant, if it can."""
 
 _T = TypeVar("_T")
@@ -130,9 +131,7 @@ class Emitter:
             return None
         results = []
         for tensor, value in zip(layer.outputs, values, strict=True):
-            # A view of a constant needs no copy: nothing can write to that.
-            data = np.asarray(value, order="C").view()
-            data.flags.writeable = False
+            data = held(value)
             info = TensorInfo(data.shape, data.dtype) if tensor.info.data_dependent else tensor.info
             results.append(Tensor(tensor.name, info, data))
             self.memo.get(("folded from", results[-1]), lambda: layer)

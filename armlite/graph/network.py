@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from armlite.errors import abridged, blame, require
 from armlite.graph.composite import Composite
 from armlite.graph.graph import Graph, Layer
+from armlite.graph.lazy import LazyArray
 from armlite.graph.op import Op, infer_outputs
 from armlite.graph.tensor import Quantization, Shape, Tensor, TensorInfo
 
@@ -67,9 +68,11 @@ class Network:
         self._inputs[name] = self._own(Tensor(name, info))
         return self._inputs[name]
 
-    def constant(self, value: ArrayLike, *, name: str = "constant") -> Tensor:
+    def constant(self, value: ArrayLike | LazyArray, *, name: str = "constant") -> Tensor:
         """Add a copy of `value`. Python floats become float32, and Python integers int32."""
         with blame(f"constant {name!r}"):
+            if isinstance(value, LazyArray):
+                return self._own(Tensor.constant(value, name=name))
             array = np.asarray(value)
             if not isinstance(value, np.ndarray | np.generic) and array.dtype.kind in "if":
                 array = np.asarray(value, np.float32 if array.dtype.kind == "f" else np.int32)

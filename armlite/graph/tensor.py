@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from armlite.errors import ArmliteError
+from armlite.graph.lazy import LEAST_LAZY_BYTES, MOST_NODES, InMemory, LazyArray
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
@@ -109,18 +110,17 @@ def element_type(dtype: DTypeLike) -> np.dtype[Any]:
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    """A value in a graph, compared by identity. A constant has `data`."""
+    """A value in a graph, compared by identity. A constant has `data`, and the same as `lazy`."""
 
     name: str
     _info: TensorInfo | None
-    data: Array | None = field(default=None, repr=False)
+    _data: Array | LazyArray | None = field(default=None, repr=False)
 
     @classmethod
-    def constant(cls, data: Array, *, name: str = "constant") -> Tensor:
-        """A constant that holds a read-only copy of `data`."""
-        array = np.array(data, order="C")
-        array.flags.writeable = False
-        return cls(name, TensorInfo(array.shape, array.dtype), array)
+    def constant(cls, data: Array | LazyArray, *, name: str = "constant") -> Tensor:
+        """A constant that holds a read-only copy of an array, or a `LazyArray`."""
+        values = held(data if isinstance(data, LazyArray) else np.array(data, order="C"))
+        return cls(name, TensorInfo(values.shape, values.dtype), values)
 
     @property
     def info(self) -> TensorInfo:
@@ -133,4 +133,26 @@ class Tensor:
 
     @property
     def is_constant(self) -> bool:
-        return self.data is not None
+        return self._data is not None
+
+    @cached_property
+    def data(self) -> Array | None:
+        """A constant's values. Once they are asked for, the tensor keeps them in memory."""
+        return self._data.compute() if isinstance(self._data, LazyArray) else self._data
+
+    @cached_property
+    def lazy(self) -> LazyArray:
+        """A constant's values, for reading or packing a weight without keeping a copy."""
+        if self._data is None:
+            raise ArmliteError(f"tensor {self.name!r} is no constant")
+        return self._data if isinstance(self._data, LazyArray) else InMemory(self._data)
+
+
+def held(values: Array | LazyArray) -> Array | LazyArray:
+    """The form in which a constant keeps values that nothing else writes to."""
+    if isinstance(values, LazyArray):
+        is_lazy = values._nbytes >= LEAST_LAZY_BYTES and values._nodes <= MOST_NODES
+        return values if is_lazy else values.compute()
+    array = np.asarray(values, order="C").view()
+    array.flags.writeable = False
+    return array

@@ -204,21 +204,26 @@ class _Quantized(Rebuilder):
             return None
         scratch = Rebuilder(self.source, (), self._evaluate, Memo())
         spread = ops.Broadcast(shape=layer.outputs[0].info.shape)
-        arrays = []
+        moved = []
         for tensor in layer.inputs:
             for op in (spread, *reversed(moves)):
                 tensor = scratch.add(op, tensor)
-            arrays.append(np.asarray(tensor.data))
-        values, scales, zero_points = arrays
-        by_channel = np.moveaxis(scales, axis, 0).reshape(scales.shape[axis], -1)
-        if (by_channel != by_channel[:, :1]).any():
-            return None
-        zero_point = int(zero_points.flat[0])
-        if (zero_points != zero_point).any():
-            values, zero_point = values.astype(np.int16) - zero_points, 0
-        return _Scaled(
-            Tensor.constant(values, name=weights.name), by_channel[:, 0].copy(), zero_point
-        )
+            moved.append(tensor.lazy)
+        values, scales, zero_points = moved
+        order = list(range(weights.info.rank))
+        by_channel = []
+        for part in scales.transpose(order.pop(axis), *order).parts():
+            rows = part.reshape(len(part), -1)
+            if (rows != rows[:, :1]).any():
+                return None
+            by_channel.append(rows[:, 0].copy())
+        distinct, zero_point = np.unique(layer.inputs[2].lazy.compute()), 0
+        if distinct.size == 1:
+            zero_point = int(distinct[0])
+        else:
+            values = values.astype(np.int16) - zero_points.astype(np.int16)
+        integers = Tensor.constant(values, name=weights.name)
+        return _Scaled(integers, np.concatenate(by_channel), zero_point)
 
 
 def _parameters(scale: Tensor, zero_point: Tensor) -> tuple[np.dtype[Any], float, int] | None:

@@ -118,9 +118,8 @@ def _fold_channel_scale(before: Layer, layer: Layer, memo: Memo) -> Merged | Non
     def scaled() -> list[Tensor]:
         values, rank = _by_channel(scale, layer), constants[0].info.rank
         factors = [values if depthwise else values.reshape(-1, *[1] * (rank - 1)), values]
-        with np.errstate(all="ignore"):
-            products: list[Any] = [t.data * f for t, f in zip(constants, factors, strict=False)]
-        finite = all(np.isfinite(product).all() for product in products)
+        products = [t.lazy * f for t, f in zip(constants, factors, strict=False)]
+        finite = all(np.isfinite(part).all() for product in products for part in product.parts())
         return [Tensor.constant(p, name=constants[0].name) for p in products] if finite else []
 
     folded = memo.get(("scaled", depthwise, scale, *constants), scaled)
@@ -158,7 +157,7 @@ def _channel_constant(before: Layer, layer: Layer, kind: Any) -> Tensor | None:
     ):
         return None
     (other,) = (tensor for tensor in layer.inputs if tensor is not result)
-    if other.data is None or any(size != 1 for size in other.info.shape[:-1]):
+    if not other.is_constant or any(size != 1 for size in other.info.shape[:-1]):
         return None
     return other
 

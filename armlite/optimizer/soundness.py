@@ -21,7 +21,7 @@ def check_foreign(graph: Graph, limits: Limits) -> None:
         written.add(tensor)
 
     def use(tensor: Tensor) -> None:
-        data = tensor.data
+        data = tensor._data
         require(
             tensor in written
             if data is None

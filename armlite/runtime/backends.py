@@ -5,8 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from armlite.backend import Backend, BackendContext, Device, HandleFactory, table
 from armlite.backend.cache import BackendCache, Cache
 from armlite.backend.inspection import check_declarations
@@ -14,12 +12,14 @@ from armlite.backend.options import check_options, with_defaults
 from armlite.backend.registry import Registry
 from armlite.errors import ArmliteError, describe, listing, require
 from armlite.graph.graph import Layer
+from armlite.graph.lazy import LazyArray
 from armlite.graph.limits import Limits
 from armlite.graph.tensor import Array
 from armlite.memory.blocks import Allocator, MemorySource, spell
 from armlite.memory.opening import reachable
 from armlite.memory.supplier import BlockSupplier, Ledger, check_allocator
 from armlite.optimizer.candidate import Candidate
+from armlite.optimizer.lazy_folding import fold_lazily
 from armlite.reporting import failed_to_release, warn
 
 REFERENCE = "reference"
@@ -159,13 +159,15 @@ class Backends:
     def devices(self) -> list[Device]:
         return [replace(d, backend=b.id) for b in self.start_all() for d in b.devices]
 
-    def evaluate(self, layer: Layer) -> list[Array] | None:
+    def evaluate(self, layer: Layer) -> Sequence[Array | LazyArray] | None:
         """Compute a layer of constants with the reference backend, whichever will run the rest."""
+        if put_off := fold_lazily(layer):
+            return put_off
         backend = self.start(REFERENCE) if REFERENCE in self._registry else None
         function = "" if backend is None else table.look_up(backend.operators, layer)
         if isinstance(function, str):
             return None
-        result = function(layer.op, *(np.asarray(tensor.data) for tensor in layer.inputs))
+        result = function(layer.op, *(tensor.lazy.compute() for tensor in layer.inputs))
         return table.checked_results(result, [tensor.info for tensor in layer.outputs])
 
     def close(self) -> None:

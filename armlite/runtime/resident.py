@@ -4,8 +4,9 @@ import itertools
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 
-from armlite.backend import NetworkContext
+from armlite.backend import MemorySource, NetworkContext
 from armlite.errors import blame, drop_locals
+from armlite.graph.lazy import InMemory
 from armlite.memory.planner import Planner
 from armlite.memory.supplier import BlockSupplier
 from armlite.optimizer.schedule import Slot
@@ -46,9 +47,22 @@ class Resident:
                 memory.begin_access()
                 access.callback(memory.end_access)
             access.callback(self.program.wait)
-            for slot in constants:
-                if slot.tensor.data is not None and slot.tensor.data.size:
-                    self.program.handles[slot].write(slot.tensor.data)
+            # The largest go first, while most of the arena's pages have not been touched.
+            for slot in sorted(constants, key=lambda slot: -slot.tensor.info.nbytes):
+                if slot.tensor.info.size:
+                    self._upload(slot)
+
+    def _upload(self, slot: Slot) -> None:
+        handle, values = self.program.handles[slot], slot.tensor.lazy
+        if isinstance(values, InMemory):
+            handle.write(values.compute())
+        elif MemorySource.HOST in slot.factory.exports:
+            with handle.mapped("write") as array:
+                values._fill(array)
+        else:
+            array = values.compute()
+            handle.write(array)
+            self.program.wait()
 
     def _load(
         self, suppliers: Mapping[str, BlockSupplier], planner: Planner | None, undo: ExitStack

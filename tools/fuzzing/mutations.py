@@ -10,6 +10,7 @@ import onnx
 from google.protobuf.descriptor import FieldDescriptor
 
 from armlite.engine import container
+from armlite.readers.content import Content
 
 INTEGERS = (
     *range(-4, 9), 16, 33, 127, 255, 256, 1000, 65535, 10**6, 2**24, 2**30, 2**31 - 1, -(2**31),
@@ -115,9 +116,9 @@ def in_json(data, random):
 
 def in_engine(data, random):
     """One value of the manifest changes, and the checksum is made right again."""
-    manifest, blocks = container.unpack(memoryview(data))
+    manifest, start = container.unpack(Content(data))
     kept, stream = container.Blocks(), io.BytesIO()
-    kept.add(blocks)
+    kept.add(data[start:])
     while True:
         changed = json.loads(in_json(json.dumps(manifest), random))
         if random.random() < 0.5 and "compiled" in changed:

@@ -26,6 +26,7 @@ from armlite_backends.opencl.passes.concat_in_place import find_places, join
 from armlite_backends.opencl.passes.float16 import choose_halves, find_wide
 from armlite_backends.opencl.passes.fusion import Chain, fuse, head
 from armlite_backends.opencl.passes.storage import choose_images, find_unaligned, with_padding
+from armlite_backends.opencl.passes.winograd_budget import largest_steps
 from armlite_backends.opencl.targets import selection
 
 CAPABILITIES = Capabilities(dtypes=tuple(C_TYPES), float16=True, asynchronous=True)
@@ -52,6 +53,7 @@ def compile_view(
     view: SubgraphView, setting: Setting, build: Build, tune: Tune | None = None
 ) -> OptimizationViews:
     """A group that fails to build changes how tensors can be stored, so the rest are redone."""
+    setting = replace(setting, largest_steps=largest_steps(view, setting))
     groups = fuse(view, setting.target.least_curved_channels)
     chains = setting.target.chains(view, list(map(view.subview, groups)), setting)
     if setting.float16:

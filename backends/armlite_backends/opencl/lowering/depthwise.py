@@ -84,18 +84,19 @@ def sum_type(layer: Layer) -> str:
 
 def centred(group: Group, weights: Tensor, dtype: str, zero_point: int) -> Tensor:
     """Constant weights as `dtype`, less their zero point. Floats are never made wider."""
-    data = weights.data
-    if data is None or (data.dtype.kind == "f" and dtype != "float16"):
+    if not weights.is_constant or (weights.info.dtype.kind == "f" and dtype != "float16"):
         return weights
     result: Tensor = group.remember(
         ("centred", weights, dtype, zero_point),
-        lambda: Tensor.constant(data.astype(dtype) - zero_point, name=weights.name),
+        lambda: Tensor.constant(
+            weights.lazy.astype(dtype) - np.array(zero_point, dtype), name=weights.name
+        ),
     )
     return result
 
 
 def _reshaped(group: Group, weights: Tensor, matrix: TensorInfo) -> Tensor:
-    data = np.asarray(weights.data).reshape(matrix.shape)
+    data = weights.lazy.reshape(*matrix.shape)
     result: Tensor = group.remember(
         ("texture", weights), lambda: Tensor.constant(data, name=weights.name)
     )

@@ -184,7 +184,7 @@ class Epilogue:
 
 def as_halves(constant: Tensor, remember: Remember) -> Tensor:
     def convert() -> Tensor:
-        return Tensor.constant(np.asarray(constant.data, np.float16), name=constant.name)
+        return Tensor.constant(constant.lazy.astype(np.float16), name=constant.name)
 
     halves: Tensor = remember(("halves", constant), convert)
     return halves
@@ -219,6 +219,6 @@ def _limits(dtype: np.dtype[Any]) -> tuple[int, int]:
 
 
 def _inverse(divisor: Tensor) -> Tensor | None:
-    values = np.asarray(divisor.data)
+    values = divisor.lazy.compute()
     tame = ((np.abs(values) > 1e-30) & (np.abs(values) < 1e30)).all()
     return Tensor.constant(1 / values, name=divisor.name) if tame else None

@@ -192,5 +192,5 @@ def named(family: str, source: str) -> tuple[str, str]:
 
 
 def _padded(constant: Tensor, pitch: int) -> Tensor:
-    rows = np.asarray(constant.data).reshape(-1, channels_of(constant.info.shape))
-    return Tensor.constant(np.pad(rows, ((0, 0), (0, pitch - rows.shape[1]))), name=constant.name)
+    rows = constant.lazy.reshape(-1, channels_of(constant.info.shape))
+    return Tensor.constant(rows.pad(1, pitch - rows.shape[1]), name=constant.name)

@@ -76,8 +76,8 @@ def strided_view(group: Group, layer: Layer) -> None:
 
 def transposed_matrices(group: Group, x: Tensor, rows: int, columns: int) -> Tensor:
     """`x`, taken as matrices of rows by columns, with each transposed. A constant is done now."""
-    if x.data is not None and not varies(x.info.size):
-        swapped = x.data.reshape(-1, rows, columns).swapaxes(1, 2)
+    if x.is_constant and not varies(x.info.size):
+        swapped = x.lazy.reshape(-1, rows, columns).transpose(0, 2, 1)
         constant: Tensor = group.remember(
             ("transposed", x, rows, columns), lambda: Tensor.constant(swapped, name=x.name)
         )

@@ -39,6 +39,8 @@ class Setting:
     rings: Mapping[Tensor, int] = field(default_factory=dict)
     """In a chain: the tensors between its stages, with the lines that are kept of each."""
     places: Mapping[Tensor, Place] = field(default_factory=dict)
+    largest_steps: Mapping[Layer, int] = field(default_factory=dict)
+    """Where memory bounds the side of Winograd's tile."""
     choices: Mapping[Layer, Mapping[str, Any]] = field(default_factory=dict)
     """By a group's head: answers to `Group.choose` that replace the defaults."""
 

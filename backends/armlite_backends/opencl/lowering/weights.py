@@ -72,28 +72,27 @@ def _shift(dtype: np.dtype[Any], signed: bool) -> int:
 def stored_type(weights: Tensor, setting: Setting, exact: bool = False) -> np.dtype[Any]:
     """Float16 where that changes no weight, as in a model that was saved with float16 weights, and
     in float16 mode wherever they fit it."""
-    data, target, rounds = weights.data, setting.target, setting.float16 and not exact
-    assert data is not None
-    if data.dtype.kind != "f":
-        return data.dtype
+    dtype, target, rounds = weights.info.dtype, setting.target, setting.float16 and not exact
+    if dtype.kind != "f":
+        return dtype
     quick = target.half_weights and weights.info.shape[0] >= target.least_half_channels
 
     def fits() -> bool:
+        parts = weights.lazy.parts()
         if rounds:
-            peaks = np.abs(data).reshape(len(data), -1).max(axis=1)
+            peaks = np.concatenate([np.abs(p).reshape(len(p), -1).max(axis=1) for p in parts])
             return bool(peaks.max() < 2**15 and (peaks > 2**-12).mean() > 0.5)
-        return _are_halves(data)
+        return all(map(_are_halves, parts))
 
     def has_subnormals() -> bool:
-        return bool(((np.abs(data) < _LEAST_NORMAL_HALF) & (data != 0)).any())
+        parts = weights.lazy.parts()
+        return any(((np.abs(part) < _LEAST_NORMAL_HALF) & (part != 0)).any() for part in parts)
 
-    if not (rounds or target.half_subnormals) and setting.remember(
-        ("tiny", weights), has_subnormals
-    ):
-        return np.dtype(np.float32)
-    key = "half", weights, rounds
-    halves = data.dtype == np.float16 or (quick and setting.remember(key, fits))
-    return np.dtype(np.float16) if halves else data.dtype
+    if not (dtype == np.float16 or (quick and setting.remember(("half", weights, rounds), fits))):
+        return dtype
+    flushed = not (rounds or target.half_subnormals)
+    loses = flushed and setting.remember(("tiny", weights), has_subnormals)
+    return np.dtype(np.float32 if loses else np.float16)
 
 
 def _are_halves(data: NDArray[Any]) -> bool:
@@ -115,20 +114,20 @@ def packed(
     Computed ones are transposed on each run.
     """
     length = weights.info.size // channels
-    if weights.data is None:
+    if not weights.is_constant:
         return transposed_matrices(group, weights, channels, length)
-    data, dtype = weights.data, stored_type(weights, group.setting, exact)
+    dtype = stored_type(weights, group.setting, exact)
 
     def pack() -> Tensor:
-        matrix = data.reshape(channels, length).astype(dtype, copy=False)
+        matrix = weights.lazy.astype(dtype).reshape(channels, length)
         # Rows a large power of two apart would all fall into a few sets of a cache.
         aliased = channels % 256 == 0 and layout == "rows"
         spare = -channels % block or (_CACHE_LINE // dtype.itemsize if aliased else 0)
-        if spare:
-            matrix = np.pad(matrix, ((0, spare), (0, 0)))
-        blocks = (
-            matrix.reshape(-1, block, length).swapaxes(1, 2) if layout == "blocks" else matrix.T
-        )
+        matrix = matrix.pad(0, spare)
+        if layout == "blocks":
+            blocks = matrix.reshape(-1, block, length).transpose(0, 2, 1)
+        else:
+            blocks = matrix.transpose(1, 0)
         return Tensor.constant(blocks, name=f"{weights.name}/packed")
 
     tensor: Tensor = group.remember(("packed", weights, block, layout, dtype), pack)
@@ -141,12 +140,14 @@ def in_quads(group: Group, quads: Quads, product: Product) -> tuple[Tensor, Tens
     depth = product.x.info.shape[-1] // product.groups
 
     def convert() -> tuple[Tensor, Tensor]:
-        data = np.asarray(weights.data).reshape(channels, -1, depth)
+        data = weights.lazy.reshape(channels, -1, depth)
         if _shift(data.dtype, quads.signs.weights):
-            data = (data.view(np.uint8) ^ 0x80).view(np.int8 if quads.signs.weights else np.uint8)
-        totals = data.sum((1, 2), np.int64) + quads.surplus * data[0].size
+            flipped = data.view(np.uint8) ^ np.uint8(0x80)
+            data = flipped.view(np.int8 if quads.signs.weights else np.uint8)
+        totals = np.concatenate([part.sum((1, 2), np.int64) for part in data.parts()])
+        totals += quads.surplus * (weights.info.size // channels)
         offsets = (0 if bias is None else np.asarray(bias.data)) - quads.zero * totals
-        words = np.pad(data, ((0, 0), (0, 0), (0, -depth % 4))).view("<i4")
+        words = data.pad(2, -depth % 4).view(np.int32)
         return (
             Tensor.constant(words.reshape(channels, -1), name=weights.name),
             Tensor.constant(offsets.astype(np.int32), name=f"{weights.name}/bias"),

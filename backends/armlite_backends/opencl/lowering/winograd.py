@@ -15,9 +15,9 @@ from armlite_backends.opencl.lowering.group import Group
 from armlite_backends.opencl.lowering.kernel import Kernel
 from armlite_backends.opencl.lowering.operands import ceil_div
 from armlite_backends.opencl.lowering.products import Product
+from armlite_backends.opencl.lowering.setting import Setting
 from armlite_backends.opencl.lowering.weights import stored_type
 from armlite_backends.opencl.sizes import usual
-from armlite_backends.opencl.targets.target import Target
 
 # Where the polynomials are evaluated, beside infinity. Halves keep the factors near one.
 _POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 0.5, -2)}
@@ -71,9 +71,10 @@ def _can_index(layer: Layer, step: int) -> bool:
     return (step + 2) ** 2 * max(tiles * depth, tiles * padded, depth * padded) <= INDEX_LIMIT
 
 
-def default_step(layer: Layer, target: Target, halves: bool = False) -> int:
+def default_step(layer: Layer, setting: Setting, halves: bool = False) -> int:
     """The largest tile of which there are enough to pay for the larger weights, or else 0."""
-    (channels, tiles), steps = target.winograd, steps_for(layer)
+    (channels, tiles), steps = setting.target.winograd, steps_for(layer)
+    steps = tuple(step for step in steps if step <= setting.largest_steps.get(layer, step))
     if halves:  # Products cost half as much, and tiles of 2x2 save fewer of them.
         channels, steps = 2 * channels, tuple(step for step in steps if step == _STEP_IN_HALVES)
     if not steps or statistics.harmonic_mean(layer.inputs[1].info.shape[::3]) < channels:
@@ -87,7 +88,7 @@ def choose_step(group: Group, layer: Layer) -> int:
     """Zero stands for the direct way."""
     if not (steps := steps_for(layer)):
         return 0
-    default = default_step(layer, group.target, _can_use_halves(group, layer))
+    default = default_step(layer, group.setting, _can_use_halves(group, layer))
     return group.choose("winograd", [default, 0, *steps])
 
 
@@ -113,8 +114,8 @@ def convolve(group: Group, layer: Layer, windows: tuple[Any, Any], step: int) ->
     )
 
     def transformed() -> Tensor:
-        taps = np.asarray(weights.data).reshape(outputs, 9, depth).transpose(1, 0, 2)
-        taps = np.pad(taps, ((0, 0), (0, padded - outputs), (0, 0)))
+        taps = weights.lazy.reshape(outputs, 9, depth).transpose(1, 0, 2)
+        taps = taps.pad(1, padded - outputs)
         values = np.kron(spread, spread) @ taps.reshape(9, -1).astype(np.float64)
         return Tensor.constant(values.astype(np.float32).reshape(-1, depth), name=weights.name)
 

@@ -32,7 +32,7 @@ def _around(view: SubgraphView, variance: Layer) -> Normalization | None:
     if square is None or kinds not in _SPELLINGS:
         return None
     x, (_, add, root, last) = square.inputs[0], tail
-    epsilon = next((t.data for t in add.inputs if t.data is not None and t.data.size == 1), None)
+    epsilon = next((t.data for t in add.inputs if t.is_constant and t.info.size == 1), None)
     operands = (x, root.outputs[0])
     in_order = last.inputs == operands or (kinds[-1] == "mul" and last.inputs == operands[::-1])
     layers = (square, *tail)

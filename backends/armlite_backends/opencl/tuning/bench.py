@@ -77,11 +77,11 @@ class Bench:
         return Trial(answers, workload), results
 
     def _input(self, tensor: Tensor, textures: Sequence[Tensor]) -> TensorHandle:
-        if tensor.data is None:
+        if not tensor.is_constant:
             handle, data = self._handle(tensor), self._inputs[tensor]
         else:
             handle = (self._image if tensor in textures else self._buffer)(tensor.info)
-            data = tensor.data
+            data = tensor.lazy.compute()
         handle.write(np.ascontiguousarray(data).reshape(handle.shape))
         return handle
 

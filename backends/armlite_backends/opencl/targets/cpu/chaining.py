@@ -84,7 +84,7 @@ def _can_be_stage(part: SubgraphView, setting: Setting) -> bool:
         and all(tensor.is_constant for tensor in first.inputs[1:2])
         and (len(first.inputs) > 1 or line_window(part).taps <= 3)
         and first.outputs[0].info.size > 0
-        and not default_step(first, setting.target)
+        and not default_step(first, setting)
         and not varies(first.inputs[0].info.size)
     )
 

@@ -1,0 +1,95 @@
+"""Weights that stay in their file, and are read from it each time that they are needed."""
+
+import math
+import mmap
+import os
+import weakref
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from armlite.errors import ArmliteError
+from armlite.graph.lazy import InMemory, LazyArray, between
+from armlite.graph.tensor import Array
+
+_BLOCK_BYTES = 2**20
+_LONG_RUN_BYTES = 2**10
+
+
+class OpenFile:
+    """It may be deleted, renamed or replaced meanwhile. Writing into it is noticed.
+
+    Weights are read and not mapped, since a mapped file that is cut short kills the process.
+    """
+
+    def __init__(self, descriptor: int, name: str) -> None:
+        self.name, self._descriptor = name, os.dup(descriptor)
+        weakref.finalize(self, os.close, self._descriptor)
+        self._version = self._present_version()
+        self.size = self._version[0]
+
+    def read_into(self, out: Array | bytearray, offset: int) -> None:
+        """Fill `out`. Call `check` afterwards."""
+        rest = memoryview(out).cast("B")
+        try:
+            while rest and (count := os.preadv(self._descriptor, [rest], offset)):
+                rest, offset = rest[count:], offset + count
+        except OSError as error:
+            raise ArmliteError(f"cannot read {self.name!r}: {error.strerror}") from error
+
+    def mapped(self) -> mmap.mmap:
+        return mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
+
+    def check(self) -> None:
+        if self._present_version() != self._version:
+            raise ArmliteError(
+                f"{self.name!r} was changed after it was opened, and its weights are needed "
+                "again; load it anew. To update a model that is in use, write a new file and "
+                "rename it over the old one",
+                code="bad_model",
+            )
+
+    def _present_version(self) -> tuple[int, int]:
+        status = os.fstat(self._descriptor)
+        return status.st_size, status.st_mtime_ns
+
+
+@dataclass(frozen=True, eq=False)
+class Stored(LazyArray):
+    """An array that lies in a file, in row-major order."""
+
+    file: OpenFile
+    offset: int
+    sizes: tuple[int, ...]
+    type: np.dtype[Any]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.sizes
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.type
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle or a deep copy takes the values along."""
+        return InMemory, (self.compute(),)
+
+    def _part(self, axis: int, start: int, stop: int) -> Array:
+        before, after = self.sizes[:axis], self.sizes[axis + 1 :]
+        rows, unit = math.prod(before), math.prod(after) * self.type.itemsize
+        pitch, out = self.sizes[axis] * unit, np.empty((rows, (stop - start) * unit), np.uint8)
+        if out.shape[1] == pitch:
+            self.file.read_into(out, self.offset)
+        elif out.shape[1] >= _LONG_RUN_BYTES or pitch > _BLOCK_BYTES:
+            for row in range(rows):
+                self.file.read_into(out[row], self.offset + row * pitch + start * unit)
+        else:
+            step = _BLOCK_BYTES // pitch
+            for row in range(0, rows, step):
+                block = np.empty((min(step, rows - row), pitch), np.uint8)
+                self.file.read_into(block, self.offset + row * pitch)
+                out[row : row + step] = block[between(1, start * unit, stop * unit)]
+        self.file.check()
+        return out.view(self.type).reshape(*before, stop - start, *after)
