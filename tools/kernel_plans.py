@@ -182,9 +182,7 @@ def _opened(network: armlite.Network) -> tuple[armlite.Network, dict[str, armlit
 
     def copied(tensor: Tensor) -> Tensor:
         if tensor not in made:
-            made[tensor] = (
-                inputs[tensor.name] if tensor.data is None else copy.constant(tensor.data)
-            )
+            made[tensor] = copy.constant(tensor.lazy) if tensor.is_constant else inputs[tensor.name]
         return made[tensor]
 
     for layer in network.layers:

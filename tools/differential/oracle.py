@@ -25,6 +25,7 @@ PRODUCTS = (
 # OpenCL allows its functions 16 units in the last place. A half is rounded once, from a float.
 _ERROR, _ERROR_OF_HALVES = 2.0**-19, 2.0**-10
 _FLUSHED = 2e-38  # A device need not have subnormals.
+_FLUSHED_HALF, _LARGEST_HALF = 2.0**-14, 65504
 _MARGIN, _TRIALS = 4, 5
 _SUMS = ("sum", "mean", "average", "bilinear")
 _CANCELLING = ("gelu", "gelu_tanh", "hard_swish")
@@ -83,15 +84,30 @@ class Expected:
         )
 
 
-def expect(graph: Graph) -> dict[str, Expected]:
+def expect(graph: Graph, precision: str = "float32") -> dict[str, Expected]:
     plain = evaluate(graph)
-    trials = [evaluate(graph, _errors(seed, sign)) for seed in range(_TRIALS) for sign in (1, -1)]
+    errors = _errors_in_halves if precision == "float16" else _errors
+    trials = [evaluate(graph, errors(seed, sign)) for seed in range(_TRIALS) for sign in (1, -1)]
+    trials += _with_halves_widened(graph)
     return {name: _expected(plain[name], [t[name] for t in trials]) for name in graph.outputs}
 
 
 def fault(outputs: Mapping[str, Array], expected: Mapping[str, Expected]) -> str | None:
     faults = ((name, entry.fault(outputs[name])) for name, entry in expected.items())
     return next((f"output {name} {text}" for name, text in faults if text), None)
+
+
+def _with_halves_widened(graph: Graph) -> list[dict[str, Array]]:
+    """A backend may keep any float16 value between two layers in float32, where it overflows later."""
+    exact, rounded = {**graph.inputs, **graph.constants}, evaluate(graph)
+    if all(x.dtype != np.float16 for x in rounded.values()):
+        return []
+    with np.errstate(over="ignore"):
+        for node in graph.nodes:
+            inputs = (exact[name] for name in node.inputs)
+            widened = [x.astype(np.float32) if x.dtype == np.float16 else x for x in inputs]
+            exact.update(zip(node.outputs, apply(node.op, widened), strict=True))
+        return [{name: exact[name].astype(rounded[name].dtype) for name in graph.outputs}]
 
 
 def _expected(value: Array, trials: Sequence[Array]) -> Expected:
@@ -131,6 +147,25 @@ def _errors(seed: int, sign: int) -> Disturb:
             error = _ERROR * _magnitude(op, inputs, y) + _FLUSHED
             if y.dtype == np.float16:
                 error = error + _ERROR_OF_HALVES * np.abs(y.astype(np.float64)) + 2.0**-24
+            return np.where(np.isfinite(y), y + direction * error, y).astype(y.dtype)
+
+    return disturb
+
+
+def _errors_in_halves(seed: int, sign: int) -> Disturb:
+    """Any result may be rounded to a half, and so may the operands of a sum."""
+    random, in_floats = np.random.default_rng([seed, 16]), _errors(seed, sign)
+
+    def disturb(op: ops.Op, inputs: Sequence[Array], y: Array) -> Array:
+        y = in_floats(op, inputs, y)
+        direction = sign * random.choice((-1, 1), y.shape) * random.uniform(0.6, 1, y.shape)
+        with np.errstate(all="ignore"):
+            size = _magnitude(op, inputs, y)
+            if getattr(op, "kind", None) in ("add", "sub") and len(inputs) == 2:
+                size = sum(np.abs(x.astype(np.float64)) for x in inputs)
+            error = _ERROR_OF_HALVES * size * (2 if is_sum(op) else 1) + _FLUSHED_HALF
+            if seed == 0:  # The mode does not promise to hold more than a half does.
+                y = np.where(np.abs(y) > _LARGEST_HALF, y * np.inf, y).astype(y.dtype)
             return np.where(np.isfinite(y), y + direction * error, y).astype(y.dtype)
 
     return disturb

@@ -38,8 +38,11 @@ _PROCESSORS = (
 
 
 def ways(seed: int) -> list[Way]:
-    """Each target fused and not. By turns they are as on a small network, on a large one, with
-    sizes that vary, and as a tuner might have them."""
+    """Each target fused and not, and one of those in float16 mode.
+
+    The seed also picks the schedule: the default, that of a large network, run-time sizes, or
+    random candidates of the tuner.
+    """
     draw = random.Random(seed)
     cpu, gpu, blocks = {}, {}, 0
     if seed % 2:
@@ -57,7 +60,8 @@ def ways(seed: int) -> list[Way]:
         for target in selection.NAMES
         for apart in (False, True)
     ]
-    return [ONNX_RUNTIME, REFERENCE, *schedules]
+    in_halves = replace(draw.choice(schedules), precision="float16")
+    return [ONNX_RUNTIME, REFERENCE, *schedules, in_halves]
 
 
 class _Poisoned(kernel_plans.Recorder):
@@ -100,7 +104,9 @@ class Trials:
         with _error_stream():
             self._backend._programs.build(sources)
         for way, optimized in plans.values():
-            found.append((way, _attempt(self._run, optimized, graph, expected)))
+            in_halves = isinstance(way, Schedule) and way.precision == "float16"
+            limits = oracle.expect(graph, "float16") if in_halves else expected
+            found.append((way, _attempt(self._run, optimized, graph, limits)))
         return [(way, text) for way, text in found if text]
 
     def _plan(
@@ -123,6 +129,7 @@ class Trials:
         if ("opencl", launches) not in plans:
             plans["opencl", launches] = way, optimized
             self.counts[f"runs on {way.target}{' apart' * way.apart}"] += 1
+            self.counts["runs in float16 mode"] += way.precision == "float16"
             self.counts["runs with sizes as arguments"] += any(x.sizes for x in launches)
             self.counts.update(f"kernel {kernel_plans.family_of(x.name)}" for x in launches)
         else:

@@ -23,7 +23,7 @@ from armlite_backends.opencl.lowering.setting import Setting
 from armlite_backends.opencl.memory.images import ImageFactory, image_storage
 from armlite_backends.opencl.memory.padded import PaddedFactory
 from armlite_backends.opencl.passes.concat_in_place import find_places, join
-from armlite_backends.opencl.passes.float16 import choose_halves, find_wide
+from armlite_backends.opencl.passes.float16 import choose_halves, choose_widened, with_judgement
 from armlite_backends.opencl.passes.fusion import Chain, fuse, head
 from armlite_backends.opencl.passes.storage import choose_images, find_unaligned, with_padding
 from armlite_backends.opencl.passes.winograd_budget import largest_steps
@@ -56,8 +56,7 @@ def compile_view(
     setting = replace(setting, largest_steps=largest_steps(view, setting))
     groups = fuse(view, setting.target.least_curved_channels)
     chains = setting.target.chains(view, list(map(view.subview, groups)), setting)
-    if setting.float16:
-        setting = replace(setting, wide=find_wide(view, setting.remember))
+    setting = with_judgement(view, setting)
     failures: list[Failure] = []
     while True:
         parts = [part for chain in chains for part in chain.parts]
@@ -73,7 +72,11 @@ def compile_view(
                 substitutions=[replace(s, payload=p) for s, p in zip(joined, plans, strict=True)],
                 failures=failures,
                 factories=_factories(joined, stored),
-                dtypes={t: "float16" for t in stored.halves if t not in places},
+                dtypes={
+                    t: stored.stored(t)
+                    for t in (*stored.halves, *stored.widened)
+                    if t not in places
+                },
             )
         for chain, substitution in zip(tuned, substitutions, strict=True):
             broken = [logs[k.name] for k in substitution.payload.launches if k.name in logs]
@@ -108,10 +111,11 @@ def _in_running_order(view: SubgraphView, parts: Sequence[Substitution]) -> list
 
 
 def _with_storages(view: SubgraphView, parts: Sequence[SubgraphView], setting: Setting) -> Setting:
+    ours = view.subview(layer for part in parts for layer in part.layers)
+    stored = [tensor for part in parts for tensor in part.outputs]
+    setting = replace(setting, widened=choose_widened(ours, stored, setting.unrounded))
     if setting.float16:
-        ours = view.subview(layer for part in parts for layer in part.layers)
-        stored = [tensor for part in parts for tensor in part.outputs]
-        setting = replace(setting, halves=choose_halves(ours, stored, setting.wide))
+        setting = replace(setting, halves=choose_halves(ours, stored, setting.unrounded))
     if setting.target.images:
         setting = replace(setting, images=choose_images(view, parts, setting))
     return with_padding(view, parts, replace(setting, unaligned=find_unaligned(view, setting)))

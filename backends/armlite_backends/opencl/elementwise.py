@@ -15,6 +15,8 @@ class Kind(NamedTuple):
     """A short one takes an instruction or two. A curved one is slow unless its vectors are full."""
     effect: Literal["keeps", "grows", "tames"] = "keeps"
     """Whether it can take values out of float16's range, or brings any back into it."""
+    needs: Literal["digits", "small", "divisor"] | None = None
+    """What float16 would lose: every digit of its inputs, or the tiny values of all or the last."""
     in_halves: bool = False
     """Half arithmetic gives what float32 would give once that is rounded to a half."""
     uses_exp: bool = False
@@ -43,23 +45,27 @@ KINDS = {
     "not": Kind("flip"),
     "exp": Kind("own_function", cost="curved", effect="grows", uses_exp=True),
     "erf": Kind("own_function", cost="curved", effect="tames", uses_exp=True),
-    "round": Kind("function", "rint"),
-    **dict.fromkeys(("floor", "ceil", "asin", "acos", "acosh", "atanh"), Kind("function")),
-    **dict.fromkeys(("sqrt", "log", "log1p", "atan", "asinh"), Kind("function", effect="tames")),
-    **dict.fromkeys(("rsqrt", "expm1", "sinh", "cosh"), Kind("function", effect="grows")),
-    **dict.fromkeys(("sin", "cos"), Kind("lane_by_lane", effect="tames")),
-    "tan": Kind("lane_by_lane", effect="grows"),
+    "round": Kind("function", "rint", needs="digits"),
+    **dict.fromkeys(
+        ("floor", "ceil", "asin", "acos", "acosh", "atanh"), Kind("function", needs="digits")
+    ),
+    **dict.fromkeys(("sqrt", "atan", "asinh"), Kind("function", effect="tames")),
+    **dict.fromkeys(("log", "log1p"), Kind("function", effect="tames", needs="small")),
+    "rsqrt": Kind("function", effect="grows", needs="small"),
+    **dict.fromkeys(("expm1", "sinh", "cosh"), Kind("function", effect="grows")),
+    **dict.fromkeys(("sin", "cos"), Kind("lane_by_lane", effect="tames", needs="digits")),
+    "tan": Kind("lane_by_lane", effect="grows", needs="digits"),
     # Functions of two.
     **dict.fromkeys(("add", "sub", "mul"), Kind("arithmetic", cost="short", in_halves=True)),
     "maximum": Kind("arithmetic", "max", in_halves=True),
     "minimum": Kind("arithmetic", "min", in_halves=True),
     "squared_difference": Kind("squared_difference", effect="grows"),
-    "div": Kind("divide"),
-    "floor_div": Kind("divide"),
-    "mod": Kind("remainder"),
-    "fmod": Kind("remainder"),
-    "pow": Kind("function", effect="grows"),
-    "atan2": Kind("function"),
+    "div": Kind("divide", needs="divisor"),
+    "floor_div": Kind("divide", needs="digits"),
+    "mod": Kind("remainder", needs="digits"),
+    "fmod": Kind("remainder", needs="digits"),
+    "pow": Kind("function", effect="grows", needs="small"),
+    "atan2": Kind("function", needs="small"),
     "and": Kind("bitwise", "&"),
     "or": Kind("bitwise", "|"),
     "xor": Kind("bitwise", "^"),
@@ -74,8 +80,8 @@ KINDS = {
     "select": Kind("choose"),
     # Conversions.
     "convert": Kind("convert"),
-    "saturate": Kind("saturate"),
-    "truth": Kind("truth"),
+    "saturate": Kind("saturate", needs="digits"),
+    "truth": Kind("truth", needs="small"),
     "quantize_half_even": Kind("quantize", "half_even"),
     "quantize_half_away": Kind("quantize", "half_away"),
     "dequantize": Kind("dequantize", effect="grows"),

@@ -2,13 +2,19 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from armlite import ops
-from armlite.backend import Backend, Capabilities
+from armlite.backend import (
+    Backend,
+    Capabilities,
+    OptimizationViews,
+    OptimizeContext,
+    WorkloadContext,
+)
 from armlite_backends.reference import (
     detection,
     elementwise,
@@ -16,6 +22,7 @@ from armlite_backends.reference import (
     quantization,
     reduction,
     spatial,
+    widening,
 )
 
 _INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
@@ -90,3 +97,14 @@ class ReferenceBackend(Backend):
         ops.Transpose: movement.transpose,
         ops.TransposeConv2d: _product(spatial.transpose_conv2d),
     }
+
+    def optimize_subgraph_view(self, context: OptimizeContext) -> OptimizationViews:
+        views = widening.widen(context.view, payload=len(self.fusions))
+        return views if views.dtypes else super().optimize_subgraph_view(context)
+
+    def create_workload(self, context: WorkloadContext) -> Callable[[], None]:
+        if context.payload != len(self.fusions):
+            return super().create_workload(context)
+        (op,) = cast(Any, context.layer.op).replaced
+        function = cast(Callable[..., Any], self.operators[type(op)])
+        return widening.widened_workload(functools.partial(function, op), context)

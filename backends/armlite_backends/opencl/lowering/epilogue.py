@@ -177,7 +177,7 @@ class Epilogue:
                 floating=dtype.kind == "f",
                 signed=dtype.kind == "i",
                 rough=self.rough,
-                to_half=dtype == np.float16 and not self.halves,
+                to_half=kind == "convert" and dtype == np.float16 and not self.halves,
             )
         )
 

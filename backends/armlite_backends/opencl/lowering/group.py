@@ -33,6 +33,8 @@ class Group:
     """
 
     def __init__(self, part: SubgraphView, setting: Setting) -> None:
+        if head(part) in setting.exact:
+            setting = replace(setting, float16=False)
         self.part, self.setting, self.remember = part, setting, setting.remember
         self.offers: dict[str, list[Any]] = {}
         """What it has been asked to choose among, each with the default first."""

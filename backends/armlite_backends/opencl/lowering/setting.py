@@ -29,8 +29,14 @@ class Setting:
     float16: bool = False
     halves: Collection[Tensor] = ()
     """Float32 tensors that are stored as float16."""
+    widened: Collection[Tensor] = ()
+    """Float16 tensors that are stored as float32."""
     wide: Collection[Tensor] = ()
     """Tensors that float16 might not hold, and so must not be summed in."""
+    unrounded: Collection[Tensor] = ()
+    """Those, and the ones that may be summed in float16 but not stored in it."""
+    exact: Collection[Layer] = ()
+    """Products that keep their float32 weights in any precision."""
     images: Collection[Tensor] = ()
     padded: Collection[Tensor] = ()
     """Tensors whose rows are padded to whole vectors. What the padding holds is not defined."""
@@ -45,6 +51,8 @@ class Setting:
     """By a group's head: answers to `Group.choose` that replace the defaults."""
 
     def stored(self, tensor: Tensor) -> np.dtype[Any]:
+        if tensor in self.widened:
+            return np.dtype(np.float32)
         return np.dtype(np.float16) if tensor in self.halves else tensor.info.dtype
 
     def stored_info(self, tensor: Tensor) -> TensorInfo:

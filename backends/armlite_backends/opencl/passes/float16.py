@@ -1,48 +1,56 @@
-"""Choosing the tensors that `precision="float16"` stores as halves.
+"""Choosing which floats are stored as halves.
 
-Values are not known before a run, so a tensor is judged by what computes it. Sums, powers and
-quotients can leave float16's range however tame their inputs, and so can what follows from them.
+`precision="float16"` stores float32 tensors as halves where that is safe. The same judgement keeps
+the unsafe tensors of a float16 model in float32.
 """
 
 from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 
 from armlite import ops
-from armlite.backend import Layer, SubgraphView, Tensor
-from armlite_backends.opencl.elementwise import kind_of
-from armlite_backends.opencl.lowering.setting import Remember
-from armlite_backends.opencl.passes.normalizations import find_normalizations
-
-_PRODUCTS = (
-    ops.Conv2d,
-    ops.DepthwiseConv2d,
-    ops.TransposeConv2d,
-    ops.FullyConnected,
-    ops.BatchMatMul,
+from armlite.backend import SubgraphView, Tensor
+from armlite_backends.opencl.lowering.setting import Setting
+from armlite_backends.opencl.passes.float16_range import PRODUCTS, find_wide
+from armlite_backends.opencl.passes.float16_uses import (
+    is_heavy,
+    needing_digits,
+    needing_small_values,
 )
+
 _SHARING = (ops.Reshape, ops.Concat, ops.Split)
-# A constant that scales by more than this, either way, uses up half of float16's exponents.
-_MOST_GAIN = 2.0**10
-_MOST_TERM = 2.0**15
 
 
-def find_wide(view: SubgraphView, remember: Remember) -> set[Tensor]:
-    wide: set[Tensor] = set()
-    # No element of a normalized row is above the square root of its length.
-    normalizing = {norm.layers[-1] for norm in find_normalizations(view)}
-    for layer in view.layers:
-        inherits = not wide.isdisjoint(layer.inputs) and not _tames(layer)
-        if layer not in normalizing and (inherits or _grows(layer, remember)):
-            wide.update(layer.outputs)
-    return wide
+def with_judgement(view: SubgraphView, setting: Setting) -> Setting:
+    """With the tensors and the products that halves would spoil."""
+    results = [(layer, tensor) for layer in view.layers for tensor in layer.outputs]
+    if not (setting.float16 or any(tensor.info.dtype == np.float16 for _, tensor in results)):
+        return setting
+    digits = needing_digits(view, setting.remember)
+    wide = find_wide(view, setting.remember) | needing_small_values(view, setting.remember)
+    light = [(layer, t) for layer, t in results if t in digits and not is_heavy(layer)]
+    wide.update(tensor for _, tensor in light)
+    # A rounded mean would shift all that it is taken from.
+    statistics = (
+        tensor
+        for layer, tensor in results
+        if isinstance(layer.op, ops.Reduce)
+        if any(reader.op.elementwise for reader in view.readers(tensor))
+    )
+    return replace(
+        setting,
+        wide=wide,
+        unrounded={*wide, *digits, *statistics},
+        exact={layer for layer, _ in light if isinstance(layer.op, PRODUCTS)},
+    )
 
 
 def choose_halves(
-    view: SubgraphView, stored: Collection[Tensor], wide: Collection[Tensor]
+    view: SubgraphView, stored: Collection[Tensor], unrounded: Collection[Tensor]
 ) -> set[Tensor]:
-    """Of the `stored` tensors, the float32 ones that stay inside the view and are not wide."""
-    halves = {t for t in stored if t.info.dtype == np.float32} - {*wide, *view.outputs}
+    """Of the `stored` tensors, the float32 ones that stay inside the view and may be rounded."""
+    halves = {t for t in stored if t.info.dtype == np.float32} - {*unrounded, *view.outputs}
     # These layers move no data where their two sides have one type.
     sharing = [layer for layer in view.layers if isinstance(layer.op, _SHARING)]
     for layer in (*sharing, *reversed(sharing)):
@@ -51,44 +59,18 @@ def choose_halves(
     return halves
 
 
-def _effect(layer: Layer) -> str:
-    return kind_of(layer).effect if layer.op.elementwise else "keeps"
-
-
-def _tames(layer: Layer) -> bool:
-    op = layer.op
-    if isinstance(op, ops.Activation) and op.bounds is not None:
-        return max(map(abs, op.bounds)) <= _MOST_TERM
-    return isinstance(op, (ops.Softmax, *_PRODUCTS)) or _effect(layer) == "tames"
-
-
-def _grows(layer: Layer, remember: Remember) -> bool:
-    op, kind, first = layer.op, getattr(layer.op, "kind", None), layer.inputs[0]
-    if kind in ("sum", "prod") or _effect(layer) == "grows":
-        return True
-    if isinstance(op, ops.Cast):  # Halves count exactly only to 2048.
-        return first.info.dtype.kind in "iu" and first.info.dtype.itemsize > 1
-    if isinstance(op, ops.Pad):
-        return abs(op.value) > _MOST_TERM
-    divides = kind in ("div", "floor_div")
-    if (divides and not layer.inputs[1].is_constant) or (
-        kind == "mul" and first is layer.inputs[1]
-    ):
-        return True
-    for slot, tensor in enumerate(layer.inputs):
-        if tensor.data is None or tensor.info.dtype.kind != "f" or not tensor.info.size:
-            continue
-        least, most = remember(("extremes", tensor), lambda t=tensor: _extremes(t))  # type: ignore[misc]
-        scales = kind == "mul" or divides or (isinstance(op, _PRODUCTS) and slot < 2)
-        if divides:
-            least, most = 1 / max(most, 1e-38), 1 / max(least, 1e-38)
-        if not most <= (_MOST_GAIN if scales else _MOST_TERM) or (
-            scales and 0 < most < 1 / _MOST_GAIN
-        ):
-            return True
-    return False
-
-
-def _extremes(tensor: Tensor) -> tuple[float, float]:
-    sizes = np.abs(np.asarray(tensor.data))
-    return float(sizes.min()), float(sizes.max())
+def choose_widened(
+    view: SubgraphView, stored: Collection[Tensor], unrounded: Collection[Tensor]
+) -> set[Tensor]:
+    """Of the `stored` tensors, the float16 ones to keep in float32. A cast always rounds."""
+    widened = set()
+    for tensor in {t for t in stored if t.info.dtype == np.float16}.difference(view.outputs):
+        producer = view.producer(tensor)
+        assert producer is not None
+        in_chain = producer.op.elementwise and all(
+            reader.op.elementwise or isinstance(reader.op, ops.Reduce)
+            for reader in view.readers(tensor)
+        )
+        if (in_chain or tensor in unrounded) and not isinstance(producer.op, ops.Cast):
+            widened.add(tensor)
+    return widened

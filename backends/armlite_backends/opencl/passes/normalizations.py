@@ -64,7 +64,7 @@ def _is_row_mean(layer: Layer) -> bool:
     op, x = layer.op, layer.inputs[0].info
     if not (isinstance(op, ops.Reduce) and op.kind == "mean" and op.keep_dims):
         return False
-    return x.dtype == "float32" and x.size > 0 and op.reduced_axes(x.rank) == (x.rank - 1,)
+    return x.dtype.kind == "f" and x.size > 0 and op.reduced_axes(x.rank) == (x.rank - 1,)
 
 
 def _sealed(view: SubgraphView, layers: tuple[Layer, ...]) -> bool:

@@ -1,0 +1,118 @@
+"""Finding the tensors that float16 might not hold, by what computes them.
+
+Values are not known before a run. Sums, powers and quotients can leave float16's range however
+tame their inputs, and so can what follows from them.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from armlite import ops
+from armlite.backend import Layer, SubgraphView, Tensor
+from armlite_backends.opencl.elementwise import kind_of
+from armlite_backends.opencl.lowering.setting import Remember
+from armlite_backends.opencl.passes.normalizations import find_normalizations
+
+PRODUCTS = (
+    ops.Conv2d,
+    ops.DepthwiseConv2d,
+    ops.TransposeConv2d,
+    ops.FullyConnected,
+    ops.BatchMatMul,
+)
+# A constant that scales by more than this, either way, uses up half of float16's exponents.
+_MOST_GAIN = 2.0**10
+_LEAST_TERM, _MOST_TERM = 2.0**-14, 2.0**15
+
+
+def find_wide(view: SubgraphView, remember: Remember) -> set[Tensor]:
+    wide: set[Tensor] = set()
+    # No element of a normalized row is above the square root of its length.
+    normalizing = {norm.layers[-1] for norm in find_normalizations(view)}
+    masked = _masked_scores(view, normalizing)
+    for layer in view.layers:
+        inherits = not wide.isdisjoint(layer.inputs) and not _tames(layer)
+        if layer not in normalizing and (inherits or layer in masked or _grows(layer, remember)):
+            wide.update(layer.outputs)
+    return wide
+
+
+def extremes(constant: Tensor, remember: Remember) -> tuple[float, float]:
+    """The least and the largest magnitude."""
+    found: tuple[float, float] = remember(("extremes", constant), partial(_extremes, constant))
+    return found
+
+
+def _extremes(constant: Tensor) -> tuple[float, float]:
+    ends = np.array([(sizes.min(), sizes.max()) for sizes in map(np.abs, constant.lazy.parts())])
+    return float(ends.min()), float(ends.max())
+
+
+def _masked_scores(view: SubgraphView, normalizing: set[Layer]) -> set[Layer]:
+    """The layers between an input and a softmax or a maximum, with nothing there to bound it.
+
+    Such an input may be a mask, whose usual value is the most negative float.
+    """
+    unbounded = {t for t in view.inputs if not t.is_constant and t.info.dtype.kind == "f"}
+    passing = []
+    for layer in view.layers:
+        if not (unbounded.isdisjoint(layer.inputs) or _tames(layer) or layer in normalizing):
+            unbounded.update(t for t in layer.outputs if t.info.dtype.kind == "f")
+            passing.append(layer)
+    scores = {layer.inputs[0] for layer in view.layers if _takes_scores(layer.op)}
+    masked = set()
+    for layer in reversed(passing):
+        if not scores.isdisjoint(layer.outputs):
+            scores.update(layer.inputs)
+            masked.add(layer)
+    return masked
+
+
+def _takes_scores(op: ops.Op) -> bool:
+    picks = isinstance(op, ops.Reduce | ops.ArgReduce) and op.kind in ("max", "min")
+    return picks or isinstance(op, ops.Softmax | ops.TopK) or getattr(op, "kind", None) == "exp"
+
+
+def _effect(layer: Layer) -> str:
+    return kind_of(layer).effect if layer.op.elementwise else "keeps"
+
+
+def _tames(layer: Layer) -> bool:
+    op = layer.op
+    if isinstance(op, ops.Activation) and op.bounds is not None:
+        return not any(map(_is_beyond, op.bounds))
+    return isinstance(op, (ops.Softmax, *PRODUCTS)) or _effect(layer) == "tames"
+
+
+def _is_beyond(value: float) -> bool:
+    return not (value == 0 or _LEAST_TERM <= abs(value) <= _MOST_TERM)
+
+
+def _grows(layer: Layer, remember: Remember) -> bool:
+    op, kind, first = layer.op, getattr(layer.op, "kind", None), layer.inputs[0]
+    if kind in ("sum", "prod") or _effect(layer) == "grows":
+        return True
+    if isinstance(op, ops.Cast):  # Halves count exactly only to 2048.
+        return first.info.dtype.kind in "iu" and first.info.dtype.itemsize > 1
+    if isinstance(op, ops.Pad):
+        return _is_beyond(op.value)
+    if isinstance(op, ops.Activation) and op.bounds is not None:
+        return any(0 < abs(bound) < _LEAST_TERM for bound in op.bounds)
+    divides = kind in ("div", "floor_div")
+    if (divides and not layer.inputs[1].is_constant) or (
+        kind == "mul" and first is layer.inputs[1]
+    ):
+        return True
+    for slot, tensor in enumerate(layer.inputs):
+        if not tensor.is_constant or tensor.info.dtype.kind != "f" or not tensor.info.size:
+            continue
+        least, most = extremes(tensor, remember)
+        if divides:
+            least, most = 1 / max(most, 1e-38), 1 / max(least, 1e-38)
+        if kind == "mul" or divides or (isinstance(op, PRODUCTS) and slot < 2):
+            if not (most == 0 or 1 / _MOST_GAIN <= most <= _MOST_GAIN):
+                return True
+        elif not most <= _MOST_TERM or (tensor.info.size == 1 and _is_beyond(most)):
+            return True  # One tiny number is a floor or an epsilon.
+    return False

@@ -1,0 +1,83 @@
+"""Finding the tensors that float16 would spoil, by what they feed.
+
+Some layers need every digit of an input: angles, and coordinates that become indices. Others need
+its smallest values: a divisor, or the input of a logarithm. Each need is followed back through the
+cheap layers, and ends at a heavy one, which still computes in halves.
+"""
+
+from collections.abc import Iterable
+
+from armlite import ops
+from armlite.backend import Layer, SubgraphView, Tensor
+from armlite_backends.opencl.elementwise import kind_of
+from armlite_backends.opencl.lowering.setting import Remember
+from armlite_backends.opencl.passes.float16_range import PRODUCTS, extremes
+
+# An outer product or an affine map of coordinates has no more terms than this.
+_MOST_TERMS_OF_A_LIGHT_PRODUCT = 16
+# After this much is added, nothing small is left to lose.
+_LEAST_OFFSET = 2.0**-6
+
+
+def needing_digits(view: SubgraphView, remember: Remember) -> set[Tensor]:
+    needed: set[Tensor] = set()
+    for layer in reversed(view.layers):
+        passes_on = not needed.isdisjoint(layer.outputs) and not is_heavy(layer)
+        if passes_on or _needs_digits(layer, remember):
+            needed.update(_computed_floats(layer.inputs))
+    return needed
+
+
+def needing_small_values(view: SubgraphView, remember: Remember) -> set[Tensor]:
+    needed: set[Tensor] = set()
+    for layer in reversed(view.layers):
+        if not needed.isdisjoint(layer.outputs) and _keeps_small_values(layer, remember):
+            needed.update(_computed_floats(layer.inputs))
+        elif isinstance(layer.op, ops.NonZero):
+            needed.update(_computed_floats(layer.inputs))
+        elif layer.op.elementwise and (need := kind_of(layer).needs) in ("small", "divisor"):
+            needed.update(
+                _computed_floats(layer.inputs[-1:] if need == "divisor" else layer.inputs)
+            )
+    return needed
+
+
+def is_heavy(layer: Layer) -> bool:
+    op, result = layer.op, layer.outputs[0].info
+    if not isinstance(op, PRODUCTS):
+        return False
+    if isinstance(op, ops.BatchMatMul):
+        terms = layer.inputs[0].info.shape[-2 if op.transpose_a else -1]
+    else:
+        terms = layer.inputs[1].info.size // max(result.shape[-1], 1)
+    return terms > _MOST_TERMS_OF_A_LIGHT_PRODUCT
+
+
+def _needs_digits(layer: Layer, remember: Remember) -> bool:
+    if isinstance(layer.op, ops.Comparison):  # Rounding keeps a sign.
+        return not any(_constant_sizes(t, remember) == (0, 0) for t in layer.inputs)
+    if isinstance(layer.op, ops.Quantize):  # Halves have the digits for 8 bits.
+        return layer.outputs[0].info.dtype.itemsize > 1
+    return layer.op.elementwise and kind_of(layer).needs == "digits"
+
+
+def _keeps_small_values(layer: Layer, remember: Remember) -> bool:
+    """Whether its result can be tiny only because an input is, or differs little from another."""
+    op = layer.op
+    if not op.elementwise:
+        return not isinstance(op, (*PRODUCTS, ops.Reduce, ops.Softmax))
+    kind = getattr(op, "kind", None)
+    if kind == "add":
+        offsets = (_constant_sizes(tensor, remember) for tensor in layer.inputs)
+        return not any(sizes and sizes[0] >= _LEAST_OFFSET for sizes in offsets)
+    squares = kind == "mul" and layer.inputs[0] is layer.inputs[1]
+    return kind == "sqrt" or (kind_of(layer).effect == "keeps" and not squares)
+
+
+def _constant_sizes(tensor: Tensor, remember: Remember) -> tuple[float, float] | None:
+    known = tensor.is_constant and tensor.info.size and tensor.info.dtype.kind == "f"
+    return extremes(tensor, remember) if known else None
+
+
+def _computed_floats(tensors: Iterable[Tensor]) -> list[Tensor]:
+    return [t for t in tensors if not t.is_constant and t.info.dtype.kind == "f"]

@@ -1,0 +1,50 @@
+"""Keeping the values between a float16 model's layers in float32, as ONNX Runtime does on a CPU.
+
+A spelled-out norm squares its input, which float16 cannot hold. Only an explicit cast, and the
+edge of the partition, round to float16.
+"""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from armlite import ops
+from armlite.backend import OptimizationViews, SubgraphView, Substitution, Tensor, WorkloadContext
+
+_MOVES = (ops.Broadcast, ops.Concat, ops.Gather, ops.Reshape, ops.Slice, ops.Split, ops.Transpose)
+
+
+def widen(view: SubgraphView, payload: int) -> OptimizationViews:
+    """Each layer that reads or writes such a value is substituted by itself."""
+    wide: set[Tensor] = set()
+    leaving = set(view.outputs)
+    for layer in view.layers:
+        only_moves = isinstance(layer.op, _MOVES) and wide.isdisjoint(layer.inputs)
+        if not (only_moves or isinstance(layer.op, ops.Cast)):
+            wide.update(t for t in layer.outputs if t.info.dtype == np.float16 and t not in leaving)
+    return OptimizationViews(
+        substitutions=[
+            Substitution(
+                layers=[layer], payload=payload, inputs=layer.inputs, outputs=layer.outputs
+            )
+            for layer in view.layers
+            if not wide.isdisjoint((*layer.inputs, *layer.outputs))
+        ],
+        dtypes=dict.fromkeys(wide, "float32"),
+    )
+
+
+def widened_workload(function: Callable[..., Any], context: WorkloadContext) -> Callable[[], None]:
+    def run() -> None:
+        with ExitStack() as stack:
+            read = (stack.enter_context(handle.mapped("read")) for handle in context.inputs)
+            result = function(*(x.astype(np.float32) if x.dtype == np.float16 else x for x in read))
+            results = result if isinstance(result, tuple | list) else [result]
+            for handle, values in zip(context.outputs, results, strict=True):
+                handle.shape = np.shape(values)
+                with handle.mapped("write") as out, np.errstate(over="ignore"):
+                    np.copyto(out, values)
+
+    return run
