@@ -362,7 +362,17 @@ class Product(LazyArray):
         return result
 
 
-STEPS = (Broadcast, Combined, Converted, Joined, Product, Reinterpreted, Reshaped, Sliced, Transposed)
+STEPS = (
+    Broadcast,
+    Combined,
+    Converted,
+    Joined,
+    Product,
+    Reinterpreted,
+    Reshaped,
+    Sliced,
+    Transposed,
+)
 
 _FUNCTIONS: dict[str, np.ufunc] = {
     function.__name__: function

@@ -1,5 +1,6 @@
 {# The functions that move one vector of a buffer, for access.cl. The `_some` ones move all of it if
    `whole`, and else its first `rest` lanes. #}
+{% import "lanes.cl" as lanes %}
 
 {% macro name(t) %}{{ t.stored }}_{{ t.width }}{% endmacro %}
 
@@ -53,23 +54,7 @@ static void store_some_{{ id }}(__global {{ t.stored }} *p, {{ V }} v, bool whol
 }
 #else
   {% endif %}
-static {{ V }} load_some_{{ id }}(__global const {{ t.stored }} *p, bool whole, int rest) {
-  if (whole) return load_{{ id }}(p);
-  {{ V }} v = 0;
-  {% for i in range(t.width - 1) %}
-  if (rest > {{ i }}) v.s{{ "%x" % i }} = {{ "vload_half(%d, p)" % i if halves else "p[%d]" % i }};
-  {% endfor %}
-  return v;
-}
-static void store_some_{{ id }}(__global {{ t.stored }} *p, {{ V }} v, bool whole, int rest) {
-  if (whole) {
-    store_{{ id }}(p, v);
-    return;
-  }
-  {% for i in range(t.width - 1) %}
-  if (rest > {{ i }}) {{ "vstore_half_rte(v.s%x, %d, p)" % (i, i) if halves else "p[%d] = v.s%x" % (i, i) }};
-  {% endfor %}
-}
+{{ lanes.one_by_one(t, id, V, halves) -}}
   {% if masks %}
 #endif
   {% endif %}

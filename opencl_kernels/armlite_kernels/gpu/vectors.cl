@@ -4,6 +4,7 @@
    Mesa's compilers make vloadn of single elements, so a vector moves in the largest pieces that its
    `alignment` allows. A tensor is also taken to end within 4 GiB of its block's start. For a buffer
    that breaks either rule, such as a caller's own, the kernel is built again with ANYWHERE defined. #}
+{% import "lanes.cl" as lanes %}
 
 {% macro name(t) -%}
   {{ "texel_" if t.image else "" }}{{ t.stored }}{{ t.width }}{{ "_as_half" if t.scalar == "half" else "" }}{{ "" if t.image else "_by_%d" % t.alignment }}
@@ -95,23 +96,7 @@ static void store_{{ id }}(__global {{ t.stored }} *p, {{ V }} v) {
 {% set id, V, widens = name(t), register(t), t.stored == "half" != t.scalar %}
 #ifndef HAVE_SOME_{{ id }}
 #define HAVE_SOME_{{ id }}
-static {{ V }} load_some_{{ id }}(__global const {{ t.stored }} *p, bool whole, int rest) {
-  if (whole) return load_{{ id }}(p);
-  {{ V }} v = 0;
-  {% for i in range(t.width - 1) %}
-  if (rest > {{ i }}) v.s{{ "%x" % i }} = {{ "vload_half(%d, p)" % i if widens else "p[%d]" % i }};
-  {% endfor %}
-  return v;
-}
-static void store_some_{{ id }}(__global {{ t.stored }} *p, {{ V }} v, bool whole, int rest) {
-  if (whole) {
-    store_{{ id }}(p, v);
-    return;
-  }
-  {% for i in range(t.width - 1) %}
-  if (rest > {{ i }}) {{ "vstore_half_rte(v.s%x, %d, p)" % (i, i) if widens else "p[%d] = v.s%x" % (i, i) }};
-  {% endfor %}
-}
+{{ lanes.one_by_one(t, id, V, widens) -}}
 #endif
 {% endmacro %}
 

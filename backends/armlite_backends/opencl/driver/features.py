@@ -25,6 +25,11 @@ class Features:
     images_read: int
     """How many images one kernel may read."""
 
+    @property
+    def runs_empty_loops(self) -> bool:
+        """A fault of Mesa's software device, which the GPU targets work around."""
+        return "llvmpipe" in self.name
+
 
 def features_of(device: cl.Device) -> Features:
     extensions, images = frozenset(device.extensions.split()), device.image_support

@@ -21,6 +21,7 @@ def target(features: Features) -> GpuTarget:
         # Reading a texel may flush them under any profile.
         half_subnormals=False,
         half_arithmetic=features.half_arithmetic,
+        runs_empty_loops=features.runs_empty_loops,
         images=True,
         dot=DotProduct("qcom", MIXED_SIGNS) if own_dot else khronos_dot(features, MIXED_SIGNS),
         quick_mul24=True,

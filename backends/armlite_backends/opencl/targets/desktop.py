@@ -13,5 +13,6 @@ def target(features: Features) -> GpuTarget:
         winograd=(128, 128),
         half_subnormals=features.full_profile,
         half_arithmetic=features.half_arithmetic,
+        runs_empty_loops=features.runs_empty_loops,
         dot=khronos_dot(features, SAME_SIGNS),
     )

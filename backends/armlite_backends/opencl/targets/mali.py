@@ -23,6 +23,7 @@ def target(features: Features) -> GpuTarget:
         winograd=(64, 32),
         half_subnormals=features.full_profile,
         half_arithmetic=features.half_arithmetic,
+        runs_empty_loops=features.runs_empty_loops,
         # Mesa offers Khronos's dot product on the older design too, but emulates it.
         dot=PLAIN_DOT if under_mesa and older else _dot(features),
         strides_as_arguments=under_mesa and not older,

@@ -2,12 +2,10 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
 
 from armlite_backends.opencl.driver.features import Features
 from armlite_backends.opencl.targets import adreno, desktop, mali
 from armlite_backends.opencl.targets.cpu import target as cpu
-from armlite_backends.opencl.targets.gpu import GpuTarget
 from armlite_backends.opencl.targets.target import Target
 
 _TARGETS: dict[str, Callable[[Features], Target]] = {
@@ -38,7 +36,4 @@ def default_name(features: Features) -> str:
 
 
 def target_for(name: str | None, features: Features) -> Target:
-    target = _TARGETS[name or default_name(features)](features)
-    if isinstance(target, GpuTarget) and "llvmpipe" in features.name:
-        return replace(target, runs_empty_loops=True)
-    return target
+    return _TARGETS[name or default_name(features)](features)
