@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -19,6 +19,30 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "half_up": lambda position: np.floor(position + 0.5),
     "half_down": lambda position: np.ceil(position - 0.5),
 }
+_TFLITE_NEAREST = {
+    ("asymmetric", "floor"),
+    ("tf_half_pixel", "floor"),
+    ("align_corners", "half_up"),
+}
+
+
+def is_rounded(factor: float, input_size: int, output_size: int) -> bool:
+    """Whether `factor` is a float32 from a file, and not an exact ratio of sizes."""
+    return float(np.float32(factor)) == factor and factor != output_size / input_size
+
+
+def nearest_pixels(position: Array, rounding: str, size: int) -> Array:
+    """The pixels that `rounding` picks, once positions that only just miss a tie are put on it.
+
+    For float64 positions the result is that of exact fractions: one that is no tie is at least
+    1 / (2 * output size) from any. For float32 positions the tolerance is ONNX Runtime's.
+    """
+    if position.dtype == np.float32:
+        tie, tolerance = np.floor(position) + _HALF, 1e-6
+    else:
+        tie, tolerance = np.rint(2 * position) / 2, size * 2.0**-50
+    position = np.where(np.abs(position - tie) <= tolerance, tie, position).astype(np.float64)
+    return _ROUNDINGS[rounding](np.clip(position, 0, size - 1))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +59,11 @@ class Resize(Op):
 
     "nearest" picks a pixel from that place by `rounding`, which defaults to "floor". `factors`
     replaces output size / input size, for a format that rounds the size but not the factor.
+
+    "nearest" finds the place exactly, with two exceptions. Without `factors`, TFLite's three forms
+    multiply by a float32 scale as LiteRT does: "asymmetric" and "tf_half_pixel" with "floor", and
+    "align_corners" with "half_up". A factor that is a float32, and is not output size / input size,
+    divides in float32 as in ONNX Runtime, and a place within 1e-6 of a half then counts as a half.
 
     "bilinear" on 8-bit integers weighs in steps of 1/1024, and rounds a half away from zero. With
     `fixed_point` the scale is rounded to such a step too, as TFLite does for int8.
@@ -69,21 +98,35 @@ class Resize(Op):
 
         For integers the weight is a count of 1024ths.
         """
-        size = int(x.shape[1 + axis])
-        # In float32, the last position of a long axis would round to one that does not exist.
-        position = self._positions(size, int(self.size[axis]), axis).astype(np.float64)
-        position = np.clip(position, 0, size - 1)
+        size, target = int(x.shape[1 + axis]), int(self.size[axis])
+        factor = None if self.factors is None else self.factors[axis]
         if self.kind == "nearest":
-            position = _ROUNDINGS[self.rounding or "floor"](position)
+            position = self._nearest(size, target, factor)
+        else:
+            # In float32, the last position of a long axis would round to one that does not exist.
+            position = self._positions(size, target, factor, np.float32).astype(np.float64)
+            position = np.clip(position, 0, size - 1)
         low, high = np.floor(position), np.ceil(position)
         weight = (position - low).astype(np.float32)
         if x.dtype.kind != "f":
             weight = np.rint(weight * 1024).astype(np.int32)
         return low.astype(np.int32), high.astype(np.int32), weight
 
-    def _positions(self, input_size: int, output_size: int, axis: int) -> Array:
-        # Float32, as in LiteRT: wider arithmetic picks another pixel where a position is a tie.
-        pixel = np.arange(output_size, dtype=np.float32)
+    def _nearest(self, size: int, target: int, factor: float | None) -> Array:
+        rounding = self.rounding or "floor"
+        if factor is None and (self.coordinates, rounding) in _TFLITE_NEAREST:
+            position = self._positions(size, target, None, np.float32).astype(np.float64)
+            return _ROUNDINGS[rounding](np.clip(position, 0, size - 1))
+        rounded = (
+            factor and self.coordinates != "align_corners" and is_rounded(factor, size, target)
+        )
+        real = np.float32 if rounded else np.float64
+        return nearest_pixels(self._positions(size, target, factor, real), rounding, size)
+
+    def _positions(
+        self, input_size: int, output_size: int, factor: float | None, real: type[np.floating[Any]]
+    ) -> Array:
+        pixel = np.arange(output_size, dtype=real)
         if self.coordinates == "pytorch_half_pixel" and output_size == 1:
             return pixel
         corners = self.coordinates == "align_corners"
@@ -93,6 +136,6 @@ class Resize(Op):
         if self.fixed_point:
             step = (1024 * span + steps // 2) // steps
             return (pixel.astype(np.float64) * step + int(centre * step)) / 1024 - shift
-        if self.factors is not None and not corners:
-            return (pixel + centre) / np.float32(self.factors[axis]) - shift
-        return (pixel + centre) * (np.float32(span) / np.float32(steps)) - shift
+        if factor is not None and not corners:
+            return np.asarray((pixel + centre) / real(factor) - shift)
+        return np.asarray((pixel + centre) * (real(span) / real(steps)) - shift)

@@ -60,7 +60,8 @@ def _is_undefined(layer: Graph) -> bool:
     if kind == "bilinear":  # It shifts no axis that keeps its size, and reads shares of zero.
         return op.coordinates == "tf_half_pixel" or np.isnan(x).any()
     if kind == "nearest":  # It divides by a rounded factor, which can miss an exact position.
-        rounded = replace(op, fixed_point=False, factors=tuple(np.divide(op.size, x.shape[1:3])))
+        factors = np.divide(op.size, x.shape[1:3], dtype=np.float32).tolist()
+        rounded = replace(op, fixed_point=False, factors=tuple(factors))
         picked = [oracle.apply(resize, [x])[0].tobytes() for resize in (op, rounded)]
         return op.coordinates == "tf_half_pixel" or picked[0] != picked[1]
     if isinstance(op, ops.Reduce | ops.Pooling2d) and kind in ("max", "min"):

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from armlite import ops
 from armlite.errors import require
 from armlite.graph.tensor import Array, Tensor
+from armlite.ops.resize import is_rounded, nearest_pixels
 from armlite.readers.onnx.node import Node, Translator, distinct_axes
 from armlite.readers.onnx.window import as_image, from_image
 
@@ -41,7 +43,7 @@ class _Method:
 def _cropped(pixel: Array, axis: _Axis) -> Array:
     start, end = axis.region
     if axis.target == 1:
-        return pixel + (start + end) / 2 * (axis.size - 1)
+        return (pixel + start + end) / 2 * (axis.size - 1)
     return start * (axis.size - 1) + pixel * (end - start) * (axis.size - 1) / (axis.target - 1)
 
 
@@ -49,13 +51,18 @@ def _half_pixel(pixel: Array, axis: _Axis) -> Array:
     return (pixel + 0.5) / axis.scale - 0.5
 
 
+def _symmetric(pixel: Array, axis: _Axis) -> Array:
+    """In ONNX Runtime's order, where only the offset has the type of the pixels."""
+    real = pixel.dtype.type
+    offset = real(axis.size / 2) * (1 - real(axis.target) / (real(axis.scale) * real(axis.size)))
+    return np.asarray(offset + _half_pixel(pixel.astype(np.float64), axis), real)
+
+
 _POSITIONS: dict[str, Callable[[Array, _Axis], Array]] = {
     "align_corners": lambda pixel, axis: pixel * (axis.size - 1) / max(axis.target - 1, 1),
     "asymmetric": lambda pixel, axis: pixel / axis.scale,
     "half_pixel": _half_pixel,
-    "half_pixel_symmetric": lambda pixel, axis: (
-        _half_pixel(pixel, axis) + (axis.size - axis.target / axis.scale) / 2
-    ),
+    "half_pixel_symmetric": _symmetric,
     "pytorch_half_pixel": lambda pixel, axis: _half_pixel(pixel, axis) * (axis.target > 1),
     "tf_crop_and_resize": _cropped,
     "tf_half_pixel_for_nn": lambda pixel, axis: (pixel + 0.5) / axis.scale,
@@ -67,11 +74,11 @@ _OWN_COORDINATES: dict[str, Any] = {
     "pytorch_half_pixel": "pytorch_half_pixel",
     "tf_half_pixel_for_nn": "tf_half_pixel",
 }
-_ROUNDINGS: dict[str, tuple[Any, Callable[[Array], Array]]] = {
-    "round_prefer_floor": ("half_down", lambda position: np.ceil(position - 0.5)),
-    "round_prefer_ceil": ("half_up", lambda position: np.floor(position + 0.5)),
-    "floor": ("floor", np.floor),
-    "ceil": ("ceil", np.ceil),
+_ROUNDINGS: dict[str, Any] = {
+    "round_prefer_floor": "half_down",
+    "round_prefer_ceil": "half_up",
+    "floor": "floor",
+    "ceil": "ceil",
 }
 
 
@@ -88,8 +95,8 @@ def _method(node: Node) -> _Method:
     )
 
 
-def _rounding(method: _Method, axis: _Axis) -> str:
-    return method.rounding or ("ceil" if axis.scale < 1 else "floor")
+def _rounding(method: _Method, axis: _Axis) -> Any:
+    return _ROUNDINGS[method.rounding or ("ceil" if axis.scale < 1 else "floor")]
 
 
 def _listed(node: Node, index: int, name: str) -> Any:
@@ -117,10 +124,13 @@ def _axes(node: Node, shape: Sequence[int], method: _Method) -> list[_Axis]:
         # Float32, as in ONNX Runtime: ten times the float nearest to 0.7 is 7 only there.
         sizes = [int(np.float32(n) * np.float32(s)) for n, s in zip(old, scales, strict=True)]
     else:
-        scales = [new / n if n else 1.0 for new, n in zip(sizes, old, strict=True)]
+        ratios = [
+            Fraction(new, int(n)) if n else Fraction(1) for new, n in zip(sizes, old, strict=True)
+        ]
         if policy is not None:
-            scales = [policy(scales)] * len(chosen)
-            sizes = [math.floor(scales[0] * n + 0.5) for n in old]
+            ratios = [policy(ratios)] * len(chosen)
+            sizes = [math.floor(ratios[0] * int(n) + Fraction(1, 2)) for n in old]
+        scales = [float(ratio) for ratio in ratios]
     axes = [_Axis(size, size) for size in shape]
     for axis, size, scale, region in zip(chosen, sizes, scales, regions, strict=True):
         axes[axis] = _Axis(shape[axis], size, scale, region)
@@ -130,9 +140,6 @@ def _axes(node: Node, shape: Sequence[int], method: _Method) -> list[_Axis]:
 def _own_op(method: _Method, x: Tensor, rows: _Axis, columns: _Axis) -> ops.Resize | None:
     nearest = method.mode == "nearest"
     if method.coordinates not in _OWN_COORDINATES or method.antialias or method.mode == "cubic":
-        return None
-    # With aligned corners, `ops.Resize` puts a position that is a whole number just beside it.
-    if nearest and method.coordinates == "align_corners":
         return None
     if (
         _rounding(method, rows) != _rounding(method, columns)
@@ -146,7 +153,7 @@ def _own_op(method: _Method, x: Tensor, rows: _Axis, columns: _Axis) -> ops.Resi
         size=(rows.target, columns.target),
         kind="nearest" if nearest else "bilinear",
         coordinates=_OWN_COORDINATES[method.coordinates],
-        rounding=_ROUNDINGS[_rounding(method, columns)][0] if nearest else None,
+        rounding=_rounding(method, columns) if nearest else None,
         factors=(rows.scale, columns.scale),
     )
 
@@ -174,11 +181,21 @@ def _weights(node: Node, method: _Method, axis: _Axis, positions: Array) -> tupl
     return taps, weights / np.where(totals == 0, 1, totals)
 
 
+def _position_type(method: _Method, axis: _Axis) -> Any:
+    """Ratios of sizes are exact. A file's float32 scales and roi pick pixels as in ONNX Runtime."""
+    if method.mode != "nearest" or method.coordinates == "align_corners":
+        return np.float64
+    cropped = method.coordinates == "tf_crop_and_resize"
+    return np.float32 if cropped or is_rounded(axis.scale, axis.size, axis.target) else np.float64
+
+
 def _along(node: Node, x: Tensor, index: int, axis: _Axis, method: _Method) -> tuple[Tensor, Array]:
     """`x` resized along one axis, and which of its new positions lie outside the old."""
-    # Float32 decides ties as ONNX Runtime does. Interpolation has none.
-    pixels = node.arange(axis.target, np.float32 if method.mode == "nearest" else np.float64)
-    positions = _POSITIONS[method.coordinates](pixels, axis).astype(np.float64)
+    require(axis.size, "an empty axis cannot be resized")
+    # A size that varies under a ShapeRange would widen float32 positions.
+    axis = replace(axis, size=int(axis.size), target=int(axis.target))
+    pixels = node.arange(axis.target, _position_type(method, axis))
+    positions = _POSITIONS[method.coordinates](pixels, axis)
     units = (1,) * (x.info.rank - 1 - index)
 
     def take(taps: Array) -> Tensor:
@@ -186,7 +203,7 @@ def _along(node: Node, x: Tensor, index: int, axis: _Axis, method: _Method) -> t
         return node.add(ops.Gather(axis=index), x, held)
 
     if method.mode == "nearest":
-        y = take(_ROUNDINGS[_rounding(method, axis)][1](positions))
+        y = take(nearest_pixels(positions, _rounding(method, axis), axis.size))
     else:
         taps, weights = _weights(node, method, axis, positions)
         terms = node.binary("mul", take(taps), weights.reshape(weights.shape + units))

@@ -66,8 +66,6 @@ def _axis_taps(node: Node, coordinate: Tensor, size: int) -> list[Tap]:
     low, high = (0, size - 1) if corners else (-0.5, size - 0.5)
     position = node.binary("mul", node.binary("add", coordinate, 1), (high - low) / 2)
     position = node.binary("add", position, low)
-    if padding == "reflection" and mode == "nearest":  # A tie rounds after it is reflected.
-        position = _reflected(node, position, low, high)
     taps = []
     for index, weight in _taps(node, position, mode):
         if padding == "reflection":
