@@ -3,8 +3,9 @@
 import math
 import numbers
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
+from typing import TypeVar
 
 from armlite.errors import ArmliteError, require
 from armlite.graph.graph import Graph
@@ -15,6 +16,7 @@ NUMBER_BYTES = 32
 """What Python takes for a number in a list."""
 
 _GIB = 2**30
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +63,7 @@ class Budget:
 
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
-        self._layers = self._folded = self._held = 0
+        self.layers = self._folded = self._held = 0
 
     def check_rank(self, rank: int) -> None:
         if rank > self.limits.rank:
@@ -92,12 +94,23 @@ class Budget:
 
     def expect_layers(self, count: int) -> None:
         """Fail now, and not after most of `count` more layers are written."""
-        if self._layers + count > self.limits.layers:
-            raise self._over("layers", f"it comes to at least {self._layers + count:,} layers")
+        if self.layers + count > self.limits.layers:
+            raise self._over("layers", f"it comes to at least {self.layers + count:,} layers")
 
     def add_layers(self, count: int = 1) -> None:
         self.expect_layers(count)
-        self._layers += count
+        self.layers += count
+
+    def repeat(self, items: Iterable[_T], count: int) -> Iterator[_T]:
+        """`items`, for a loop that writes the same layers for each, and `count` times in all.
+
+        The second pass is the measure of the rest, since the first may start from constants.
+        """
+        for index, item in enumerate(items):
+            before = self.layers
+            yield item
+            if index == 1:
+                self.expect_layers((self.layers - before) * (count - 2))
 
     def expect_folded(self, nbytes: int) -> None:
         if self._folded + nbytes > self.limits.folded_bytes:

@@ -12,6 +12,9 @@ from armlite.readers.builder import Builder
 Step = Callable[[int, Tensor, Sequence[Tensor]], Sequence[Tensor]]
 """From the time, that time's input and the states, to the next states. The first is the output."""
 
+_FEWEST_IN_A_STEP = 6
+"""A slice of the input, two reshapes, and the simplest cell: a product, a sum and an activation."""
+
 
 def tile(build: Builder, x: Tensor, repeats: Sequence[int]) -> Tensor:
     require(len(repeats) == x.info.rank, f"it needs {x.info.rank} counts, one for each axis")
@@ -61,9 +64,8 @@ def conv3d(
     (batch, depth, *image), taps = x.info.shape, weights.info.shape[1]
     count = (depth - (taps - 1) * dilation - 1) // stride + 1
     require(count > 0 and taps > 0, f"its window does not fit in a depth of {depth}")
-    build.emitter.budget.expect_layers(taps)
     terms = []
-    for tap in range(taps):
+    for tap in build.emitter.budget.repeat(range(taps), taps):
         first = tap * dilation
         planes = build.slice(x, 1, first, first + (count - 1) * stride + 1, stride)
         kernel = build.without_axis(build.slice(weights, 1, tap, tap + 1), 1)
@@ -73,13 +75,23 @@ def conv3d(
 
 
 def unroll(
-    build: Builder, step: Step, inputs: Tensor, states: Sequence[Tensor], *, reverse: bool = False
+    build: Builder,
+    step: Step,
+    inputs: Tensor,
+    states: Sequence[Tensor],
+    *,
+    reverse: bool = False,
+    runs: int = 1,
 ) -> tuple[Tensor, Sequence[Tensor]]:
-    """Run a cell along the first axis of `inputs`. Gives its outputs, and the last states."""
-    length = inputs.info.shape[0]
+    """Run a cell along the first axis of `inputs`. Gives its outputs, and the last states.
+
+    `runs` counts this run and those like it that are still to come.
+    """
+    length, budget = inputs.info.shape[0], build.emitter.budget
     require(length, "its sequence is empty")
+    budget.expect_layers(_FEWEST_IN_A_STEP * length * runs)
     parts, outputs = build.slices(inputs, 0), {}
-    for time in range(length)[:: -1 if reverse else 1]:
+    for time in budget.repeat(range(length)[:: -1 if reverse else 1], length * runs):
         states = step(time, build.without_axis(parts[time], 0), states)
         outputs[time] = build.with_unit_axis(states[0], 0)
     return build.concat([outputs[time] for time in range(length)], 0), states

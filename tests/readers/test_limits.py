@@ -9,6 +9,7 @@ import pytest
 
 import armlite
 from armlite import ArmliteError, Limits, onnx_backend, ops
+from armlite.graph.limits import Budget
 from support.litert import ModelWriter
 from support.networks import NEG, X, chain, dense
 from support.onnx_files import from_text, one_node
@@ -110,10 +111,145 @@ def test_small_file_that_asks_for_a_terabyte_is_refused_before_any_is_taken(name
     assert error.value.code == "limit_exceeded"
 
 
-@pytest.mark.parametrize("data", [doubling_functions(25), idle_loops(4)], ids=range(2))
-def test_what_inlining_and_unrolling_make_counts_as_layers(data):
+def recurrent(op_type, gates, steps, direction="forward"):
+    count = 1 + (direction == "bidirectional")
+    weights = f"float[{count}, {gates}, 1] w = {{{', '.join('1' * gates * count)}}}"
+    node = f'y = {op_type} <hidden_size = 1, direction = "{direction}"> (x, w, w)'
+    return graph(f"float[{steps}, 1, 1] x", weights, node)
+
+
+def tflite_lstm(steps):
+    def operands(m):
+        matrices, biases = [m.weights(1, 1) for _ in range(8)], [m.weights(1) for _ in range(4)]
+        states = [m.variable(1, 1), m.variable(1, 1)]
+        return [declared(m, 1, steps, 1), *matrices, -1, -1, -1, *biases, -1, -1, *states]
+
+    code = "UNIDIRECTIONAL_SEQUENCE_LSTM"
+    return tflite(code, operands, "UnidirectionalSequenceLSTM", fusedActivationFunction=4)
+
+
+def loops(counts, nodes="r0 = Neg (s0)", condition="c1"):
+    """Innermost first. `nodes` make `r0` from the state `s0` and the counter `i1`."""
+    for n in range(1, len(counts) + 1):
+        ports = (
+            f"(int64 i{n}, bool c{n}, float[?] s{n - 1}) => (bool {condition}, float[?] r{n - 1})"
+        )
+        start = "x" if n == len(counts) else f"s{n}"
+        nodes = f"r{n} = Loop (n{n}, go, {start}) <body = b{n} {ports} {{ {nodes} }}>"
+        condition = f"c{n + 1}"
+    constants = [f"int64 n{n} = {{{count}}}" for n, count in enumerate(counts, 1)]
+    constants += ["bool go = {1}", "int64 two = {2}", "int64[1] one = {1}", "int64[1] end = {99}"]
+    return graph("float[8] x", ", ".join(constants), f"{nodes} y = Neg (r{len(counts)})")
+
+
+def scan(steps):
+    body = "b (float[1] s, float[1] v) => (float[1] t, float[1] o) { t = Add (s, v) o = Selu (t) }"
+    nodes = f"last, y = Scan (zero, x) <num_scan_inputs = 1, body = {body}>"
+    return graph(f"float[{steps}, 1] x", "float[1] zero = {0}", nodes)
+
+
+def grid_sample(axes):
+    units = ", ".join("1" * (axes + 1))
+    return graph(f"float[1, {units}] x, float[{units}, {axes}] at", "", "y = GridSample (x, at)")
+
+
+def conv3d(taps):
+    strides = {f"stride{axis}": 1 for axis in "DHW"}
+    dilations = {f"dilation{axis}Factor": 1 for axis in "DHW"}
+
+    def operands(m):
+        return [declared(m, 1, taps, 1, 1, 1), m.weights(taps, 1, 1, 1, 1)]
+
+    return tflite("CONV_3D", operands, "Conv3D", **strides, **dilations)
+
+
+@pytest.fixture
+def counted(monkeypatch):
+    """One entry for each time that a node is read or a layer is written."""
+    counts, add_layers = [], Budget.add_layers
+
+    def spy(budget, count=1):
+        add_layers(budget, count)
+        counts.append(count)
+
+    monkeypatch.setattr(Budget, "add_layers", spy)
+    return counts
+
+
+MISHES = " ".join(f"a{n + 1} = Mish (a{n})" for n in range(16))
+INDEXED = f"k = Mod (i1, two) v = Gather (x, k) a0 = Add (s0, v) {MISHES} r0 = Neg (a16)"
+TOO_LONG = {
+    "LSTM": recurrent("LSTM", 4, 100_000),
+    "LSTM just too long": recurrent("LSTM", 4, 14_000),
+    "LSTM too long both ways": recurrent("LSTM", 4, 8_000, "bidirectional"),
+    "GRU": recurrent("GRU", 3, 15_000),
+    "RNN": recurrent("RNN", 1, 42_000),
+    "tflite LSTM": tflite_lstm(100_000),
+    "tflite LSTM just too long": tflite_lstm(15_000),
+    "functions": doubling_functions(25),
+    "functions just too many": doubling_functions(17),
+    "idle loops": idle_loops(4),
+    "two loops": loops([300, 300]),
+    "many short loops": loops([2] * 16),
+    "loop that uses its counter": loops([4000], INDEXED),
+    "Scan": scan(100_000),
+    "GridSample": grid_sample(16),
+    "CONV_3D": conv3d(60_000),
+}
+
+
+@pytest.mark.parametrize("name", TOO_LONG)
+def test_too_many_layers_are_counted_before_they_are_written(name, counted):
+    with pytest.raises(ArmliteError, match=r"the limit is 250,000;.*Limits\(layers=") as error:
+        load(TOO_LONG[name])
+    assert error.value.code == "limit_exceeded"
+    assert len(counted) < 400
+
+
+def test_loop_of_too_many_passes_is_refused_before_the_first(counted):
+    with pytest.raises(ArmliteError, match="more than 4096 times"):
+        load(loops([5000]))
+    assert len(counted) < 10
+
+
+COSTLY_AT_FIRST = """early = Less (i1, two) r0 = If (early) <
+    then_branch = t () => (float[?] a) { b = Mish (s0) c = Mish (b) a = Mish (c) },
+    else_branch = e () => (float[?] a) { a = Identity (s0) }>"""
+SHRINKING = """r0 = Slice (s0, one, end) zero = ReduceSum (s0) last = Scan (zero, s0) <
+    num_scan_inputs = 1, body = b (float[1] s, float v) => (float[1] t) { t = Add (s, v) }>"""
+ONCE_FEWER = """left = Sub (n1, i1) r0 = Loop (left, go, s0) <
+    body = b (int64 i, bool c, float[?] s) => (bool c, float[?] t) { t = Neg (s) }>"""
+FITTING = {
+    "LSTM": recurrent("LSTM", 4, 20, "bidirectional"),
+    "RNN": recurrent("RNN", 1, 20),
+    "tflite LSTM": tflite_lstm(20),
+    "loops": loops([3, 4, 5]),
+    "loops that use their counter": loops([3, 3], INDEXED),
+    "loop of no passes": loops([4000, 0]),
+    "early exit": loops([10**9, 3], "on = Less (i1, two) r0 = Neg (s0)", "on"),
+    "costly first passes": loops([30], COSTLY_AT_FIRST),
+    "shrinking state": loops([7], SHRINKING),
+    "shrinking inner loop": loops([12], ONCE_FEWER),
+    "Scan": scan(20),
+    "GridSample": grid_sample(3),
+    "CONV_3D": conv3d(9),
+}
+
+
+@pytest.mark.parametrize("name", FITTING)
+def test_counting_ahead_lets_through_exactly_what_fits(name, counted):
+    network = armlite.read(FITTING[name])
+
+    def optimize(layers):
+        with armlite.Runtime(limits=Limits(layers=layers)) as runtime:
+            runtime.optimize(network, backends=["reference"])
+
+    counted.clear()
+    optimize(MILLION * TERA)
+    needed = sum(counted)
+    optimize(needed)
     with pytest.raises(ArmliteError, match=r"Limits\(layers="):
-        load(data, layers=500)
+        optimize(needed - 1)
 
 
 def folding():

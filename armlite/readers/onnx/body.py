@@ -42,6 +42,14 @@ def expand_body(
     emitter: Emitter, body: Body, inputs: Sequence[Tensor], outer: Mapping[int, Tensor]
 ) -> list[Tensor]:
     """Write out the layers of `body`, as part of the layer that is being expanded."""
+    values = expand_values(emitter, body, inputs, outer)
+    return [values[value] for value in body.outputs]
+
+
+def expand_values(
+    emitter: Emitter, body: Body, inputs: Sequence[Tensor], outer: Mapping[int, Tensor]
+) -> dict[int, Tensor]:
+    """The same, but it gives the tensor of every value."""
     require(len(inputs) == len(body.inputs), f"its graph must take {len(inputs)} input(s)")
     emitter.budget.add_layers()  # Loops inside loops take time even when they write nothing.
     values = {**outer, **dict(zip(body.inputs, inputs, strict=True))}
@@ -54,7 +62,7 @@ def expand_body(
         else:
             results = emitter.emit(step.op, operands)
         values.update(zip(step.outputs, results, strict=True))
-    return [values[value] for value in body.outputs]
+    return values
 
 
 def _tensor(emitter: Emitter, constant: Constant) -> Tensor:

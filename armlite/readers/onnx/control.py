@@ -11,8 +11,7 @@ from armlite.graph.tensor import Tensor
 from armlite.ops.checks import require_axis
 from armlite.readers.onnx.body import expand_body
 from armlite.readers.onnx.node import Node, Translator
-
-_MOST_ITERATIONS = 4096
+from armlite.readers.onnx.passes import MOST_ITERATIONS, Passes, stays_true
 
 
 def _truth(node: Node, condition: Tensor) -> bool:
@@ -35,14 +34,18 @@ def _loop(node: Node) -> list[Tensor]:
     body, limit, states = node.attribute("body"), node.number(0, "M"), node.inputs(2)
     given = node.optional(1)
     condition = given or node.constant(True)
+    most = MOST_ITERATIONS + 1 if limit is None else limit
+    goes_on = limit is not None if given is None else stays_true(node, body)
+    certain = most if most > 0 and goes_on and _truth(node, condition) else 0
+    passes = Passes(node, body, min(certain, MOST_ITERATIONS), len(body.outputs[1 + len(states) :]))
     rows: list[list[Tensor]] = []
     for time in itertools.count() if limit is None else range(limit):
         if given is not None and not _truth(node, condition):
             break
-        if time == _MOST_ITERATIONS:
-            raise UnsupportedError(f"it runs more than {_MOST_ITERATIONS} times")
+        if max(time + 1, certain) > MOST_ITERATIONS:
+            raise UnsupportedError(f"it runs more than {MOST_ITERATIONS} times")
         operands = [node.constant(time, np.int64), condition, *states]
-        condition, *results = expand_body(node.emitter, body, operands, node.outer)
+        condition, *results = passes.write(operands, slice(1, None))
         # The specification ignores such a condition, and ONNX Runtime obeys it.
         if given is None and not _truth(node, condition) and time + 1 != limit:
             raise UnsupportedError("its body ends the loop, but it has no condition input")
@@ -64,16 +67,17 @@ def _scan(node: Node) -> list[Tensor]:
         require(len(axes) == len(directions) == count, f"it has {count} scanned {side}(s)")
         return [(axis, -1 if back else 1) for axis, back in zip(axes, directions, strict=True)]
 
-    sequences = []
-    for x, (axis, step) in zip(scanned, layouts("input", count), strict=True):
-        if not x.info.shape[require_axis(axis, x.info.rank)]:
-            raise UnsupportedError("its sequence is empty")
-        parts = node.slices(x, axis)[::step]
-        sequences.append([node.without_axis(part, axis) for part in parts])
-    require(len(set(map(len, sequences))) == 1, "its scanned inputs differ in length")
-    rows = []
-    for items in zip(*sequences, strict=True):
-        results = expand_body(node.emitter, body, [*states, *items], node.outer)
+    sources = list(zip(scanned, layouts("input", count), strict=True))
+    lengths = {int(x.info.shape[require_axis(axis, x.info.rank)]) for x, (axis, _) in sources}
+    if 0 in lengths:
+        raise UnsupportedError("its sequence is empty")
+    require(len(lengths) == 1, "its scanned inputs differ in length")
+    extra = count + len(body.outputs[len(states) :])  # A reshape for each item, in or out.
+    passes = Passes(node, body, lengths.pop(), extra)
+    sequences = [node.slices(x, axis)[::step] for x, (axis, step) in sources]
+    axes, rows = [axis for _, (axis, _) in sources], []
+    for parts in zip(*sequences, strict=True):
+        results = passes.write([*states, *map(node.without_axis, parts, axes)], slice(len(states)))
         states, row = results[: len(states)], results[len(states) :]
         rows.append(row)
     columns = zip(zip(*rows, strict=True), layouts("output", len(rows[0])), strict=True)

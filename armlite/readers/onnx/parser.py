@@ -76,6 +76,7 @@ class Parser:
         return [f"{what}: {abridged(names, 2)}" for what, names in self._unsupported.items()]
 
     def main_graph(self, model: onnx.ModelProto) -> Body:
+        self._budget.expect_layers(self._count(model.graph.node, 0, {}))
         return self._graph(model.graph, _Scope(opsets=schemas.opsets(model), values={}))
 
     def function(self, function: onnx.FunctionProto, op: OnnxOperator) -> Body:
@@ -84,6 +85,19 @@ class Parser:
         scope = _Scope(opsets={op.domain: op.opset}, values={})
         outputs = self._inline(function, inputs, op.wanted, _typed_attributes(op), scope)
         return _body([value for value in inputs if value is not None], outputs, scope)
+
+    def _count(self, nodes: Sequence[onnx.NodeProto], depth: int, counts: dict[object, int]) -> int:
+        """The nodes that reading these comes to. `counts` has those of each function seen."""
+        self._budget.check_nesting(depth)
+        total = len(nodes)
+        for node in nodes:
+            total += sum(self._count(g.node, depth + 1, counts) for g in _subgraphs(node))
+            key = schemas.domain(node.domain), node.op_type, node.overload
+            if key in self._functions and key not in counts:
+                counts[key] = 0  # A function that calls itself is refused when it is inlined.
+                counts[key] = self._count(self._functions[key].node, depth + 1, counts)
+            total += counts.get(key, 0)
+        return total
 
     def _graph(self, graph: onnx.GraphProto, outer: _Scope) -> Body:
         declared = {value.name: value for value in (*graph.value_info, *graph.output)}
@@ -329,10 +343,14 @@ def _output(name: str, scope: _Scope) -> int:
     return value
 
 
+def _subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [a.g for a in node.attribute if a.type == AttributeProto.GRAPH and not a.ref_attr_name]
+
+
 def _names_read(node: onnx.NodeProto) -> set[str]:
     """The node's inputs, and what its subgraphs take from outside."""
     names = set(node.input)
-    for graph in (a.g for a in node.attribute if a.type == AttributeProto.GRAPH):
+    for graph in _subgraphs(node):
         read = {value.name for value in graph.output}.union(*map(_names_read, graph.node))
         own = [value.name for value in graph.input] + [t.name for t in graph.initializer]
         names |= read.difference(own, *(inner.output for inner in graph.node))

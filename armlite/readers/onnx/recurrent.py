@@ -121,12 +121,13 @@ def _activations(node: Node, defaults: Sequence[str]) -> list[Function]:
 
 
 def _run(
-    node: Node, cell: Cell, x: Tensor, states: Sequence[Tensor], reverse: bool
+    node: Node, cell: Cell, x: Tensor, states: Sequence[Tensor], reverse: bool, runs: int
 ) -> list[Tensor]:
     """All outputs, and the last states. Past its length a sequence keeps its state and gives 0."""
     lengths, count = node.optional(4), x.info.shape[0]
+    unroll = functools.partial(idioms.unroll, node, reverse=reverse, runs=runs)
     if lengths is None or (lengths.data is not None and (lengths.data == count).all()):
-        y, states = idioms.unroll(node, lambda _, x, old: cell(x, old), x, states, reverse=reverse)
+        y, states = unroll(lambda _, x, old: cell(x, old), x, states)
         return [y, *states]
     require(lengths.info.shape == x.info.shape[1:2], "it needs one length for each sequence")
     faults = node.binary(
@@ -139,7 +140,7 @@ def _run(
         active = node.compare("greater", column, time)
         return [node.select(active, *pair) for pair in zip(cell(x, old), old, strict=True)]
 
-    y, states = idioms.unroll(node, step, x, states, reverse=reverse)
+    y, states = unroll(step, x, states)
     active = node.compare("greater", column, node.positions(count, 0, 3, column.info.dtype))
     begun = node.compare("greater", column, 0)
     return [node.select(active, y, 0), *(node.select(begun, state, 0) for state in states)]
@@ -154,6 +155,8 @@ def _recurrent(kind: _Kind, node: Node) -> list[Tensor]:
     hidden = node.attribute("hidden_size", node.input(2).info.shape[-1])
     (_, batch, width), count, rows = x.info.shape, len(directions), kind.gates * hidden
     activations, each = _activations(node, kind.activations * count), len(kind.activations)
+    names = node.attribute("activations", kind.activations * count)
+    alike = names[:each] == names[each:]  # Then both directions take as many layers.
 
     def part(index: int, direction: int, *shape: int, swapped: bool = False) -> Tensor:
         whole = node.optional(index)
@@ -180,7 +183,7 @@ def _recurrent(kind: _Kind, node: Node) -> list[Tensor]:
             part(5 + i, index, batch, hidden, swapped=batch_first) for i in range(kind.states)
         ]
         products = linear(node, x, part(1, index, rows, width), bias)
-        results.append(_run(node, cell, products, states, reverse))
+        results.append(_run(node, cell, products, states, reverse, count - index if alike else 1))
     y, *states = (
         node.concat([node.with_unit_axis(tensor, -3) for tensor in column], -3)
         for column in zip(*results, strict=True)

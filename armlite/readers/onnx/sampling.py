@@ -86,8 +86,8 @@ def _grid_sample(node: Node) -> Tensor:
     )
     pixels = node.reshape(node.move_axis(x, 1, -1), (batch * math.prod(sizes), channels))
     coordinates = node.split(grid, [1] * len(sizes), -1)[::-1]
-    terms = []
-    for corner in itertools.product(*map(functools.partial(_axis_taps, node), coordinates, sizes)):
+    terms, taps = [], list(map(functools.partial(_axis_taps, node), coordinates, sizes))
+    for corner in node.emitter.budget.repeat(itertools.product(*taps), math.prod(map(len, taps))):
         row = node.positions(batch, 0, rank, np.int32)
         for (index, _), size in zip(corner, sizes, strict=True):
             row = node.binary("add", node.binary("mul", row, size), index)
