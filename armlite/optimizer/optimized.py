@@ -1,25 +1,35 @@
 """What the optimizer gives: the shapes that are ready, and the means to make more."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from armlite.errors import ArmliteError
 from armlite.graph.composite import UnsupportedNetworkError
 from armlite.graph.emitter import Evaluator
-from armlite.graph.graph import Graph, visible
+from armlite.graph.graph import visible
 from armlite.graph.network import spell_ports
 from armlite.graph.tensor import Shape, TensorInfo
 from armlite.optimizer.assign import Assignment, assign
 from armlite.optimizer.candidate import Candidate
+from armlite.optimizer.open_sizes import known_shapes
 from armlite.optimizer.recipe import Recipe
 from armlite.optimizer.request import Request
 from armlite.optimizer.schedule import Edge
+from armlite.optimizer.shapes import TRIALS
 from armlite.optimizer.specialization import Placement, Specialization, placement
 from armlite.reporting import warn
 
 Target = str | os.PathLike[str] | BinaryIO
+
+
+class Trial(NamedTuple):
+    """What is known of an open network before any shape is ready."""
+
+    state: Assignment
+    shapes: Mapping[str, Shape]
+    """Those of its outputs, with None where a size follows the inputs."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -31,13 +41,13 @@ class Build:
     ready: Specialization | None = None
     bounds: Sequence[Specialization] = ()
     """Of a range: `max`, and one that is not, which tells weights from a shape's constants."""
-    trials: Sequence[Assignment] = ()
+    trial: Trial | None = None
     recipe: Callable[[], Recipe] | None = None
     """For further shapes, if there can be any."""
 
     @property
     def known(self) -> Sequence[Assignment]:
-        return [self.ready.state] if self.ready else self.trials
+        return [made.state for made in (self.ready, self.trial) if made]
 
     @property
     def placement(self) -> list[Placement]:
@@ -86,15 +96,15 @@ def build(request: Request, candidates: Sequence[Candidate], evaluate: Evaluator
             return replace(blank, ready=ready, bounds=[ready, recipe.compile(rules.at("min"))])
         return replace(blank, ready=ready, bounds=[recipe.compile(rules.at("max")), ready])
     if rules.ready is None:
-        return replace(blank, trials=_try_shapes(recipe))
+        return replace(blank, trial=_try_shapes(recipe))
     try:
         graph = recipe.specialize(rules.ready)
     except ArmliteError:
         # A file stores an open size as 1, which a window may not fit.
-        trials = _try_shapes(recipe) if rules.is_open else []
-        if not trials:
+        trial = _try_shapes(recipe) if rules.is_open else None
+        if trial is None:
             raise
-        return replace(blank, trials=trials)
+        return replace(blank, trial=trial)
     return replace(blank, ready=recipe.finish(graph))
 
 
@@ -114,15 +124,15 @@ class OptimizedNetwork:
     @property
     def outputs(self) -> dict[str, TensorInfo]:
         """For the shapes in `inputs`. Where those are open, None is a size that follows them."""
-        graphs = [state.graph for state in self._build.known]
+        known, trial = self._build.known, self._build.trial
         return {
             name: TensorInfo(
-                _common([graph.outputs[name].info.shape for graph in graphs]),
+                trial.shapes[name] if trial else tuple(map(int, tensor.info.shape)),
                 tensor.info.dtype,
                 quantization=self._build.request.outputs[name],
                 data_dependent=tensor.info.data_dependent,
             )
-            for name, tensor in visible(graphs[0].outputs if graphs else {}).items()
+            for name, tensor in visible(known[0].graph.outputs if known else {}).items()
         }
 
     @property
@@ -148,27 +158,20 @@ def spell_backends(records: Sequence[Placement]) -> str:
     return " + ".join(dict.fromkeys(record.backend for record in records)) or "no backend"
 
 
-def _try_shapes(recipe: Recipe) -> list[Assignment]:
-    """Place the layers at two shapes that work, if there are such, and compile nothing."""
-    graphs: list[Graph] = []
+def _try_shapes(recipe: Recipe) -> Trial | None:
+    """Place the layers at a shape that works, if there is one, and compile nothing."""
     faults: list[ArmliteError] = []
-    for shapes in recipe.rules.trials():
+    for sizes in TRIALS:
         try:
-            graphs.append(recipe.specialize(shapes))
+            graph = recipe.specialize(recipe.rules.trial(*sizes))
         except ArmliteError as error:
             faults.append(error)
-        if len(graphs) == 2:
-            break
-    if not graphs:
-        for fault in faults:
-            if isinstance(fault, UnsupportedNetworkError):
-                raise fault
-        message = f"the network works at none of the trial shapes: {faults[0]}"
-        warn("open_shapes", message, layer=faults[0].layer)
-    return [assign(recipe.prepare(graph), recipe.candidates) for graph in graphs]
-
-
-def _common(shapes: Sequence[Shape]) -> Shape:
-    same_rank = [shape for shape in shapes if len(shape) == len(shapes[0])]
-    sizes = zip(*same_rank, strict=True)
-    return tuple(int(s[0]) if len(set(s)) == 1 else None for s in sizes)  # type: ignore[misc]
+        else:
+            state = assign(recipe.prepare(graph), recipe.candidates)
+            return Trial(state, known_shapes(recipe, *sizes))
+    for fault in faults:
+        if isinstance(fault, UnsupportedNetworkError):
+            raise fault
+    message = f"the network works at none of the trial shapes: {faults[0]}"
+    warn("open_shapes", message, layer=faults[0].layer)
+    return None

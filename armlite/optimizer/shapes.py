@@ -1,6 +1,6 @@
 """Which input shapes a network may take."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from armlite.errors import ArmliteError, blame, listing, require
@@ -9,8 +9,9 @@ from armlite.graph.tensor import Shape, TensorInfo, mismatch
 
 Shapes = Mapping[str, Shape]
 
-# (batch, any other size). Most strides and blocks divide the first few.
-_TRIALS = ((1, 64), (2, 128), (1, 384), (1, 224), (1, 1), (2, 2), (3, 3), (4, 4))
+# Sizes that may well work, from which to learn what holds for any: (batch, any other size).
+# Most strides and blocks divide the first few.
+TRIALS = ((1, 64), (2, 128), (1, 384), (1, 224), (1, 1), (2, 2), (3, 3), (4, 4))
 
 
 @dataclass(frozen=True)
@@ -85,19 +86,21 @@ class ShapeRules:
         shapes = self.at("opt") or self.complete({n: i.shape for n, i in self.declared.items()})
         return shapes if all(map(_is_fixed, shapes.values())) else None
 
-    def trials(self) -> Iterator[Shapes]:
-        """Shapes that may well work, from which to learn what holds for any."""
-        for batch, other in _TRIALS:
-            sizes: dict[object, int] = {}
-            shapes = {}
-            for name, info in self.declared.items():
-                shape = list(info.shape)
-                for axis, size in enumerate(info.shape):
-                    if not isinstance(size, int):
-                        guess = other if axis or info.rank == 1 else batch
-                        shape[axis] = sizes.setdefault(size or (name, axis), guess)
-                shapes[name] = tuple(shape)
-            yield shapes
+    def trials(self) -> list[Shapes]:
+        return [self.trial(*sizes) for sizes in TRIALS]
+
+    def trial(self, batch: int, other: int) -> Shapes:
+        """The shapes with `batch` in an open first axis, and `other` in the rest."""
+        sizes: dict[object, int] = {}
+        shapes = {}
+        for name, info in self.declared.items():
+            shape = list(info.shape)
+            for axis, size in enumerate(info.shape):
+                if not isinstance(size, int):
+                    guess = other if axis or info.rank == 1 else batch
+                    shape[axis] = sizes.setdefault(size or (name, axis), guess)
+            shapes[name] = tuple(shape)
+        return shapes
 
     def check(self, shapes: Shapes) -> None:
         for name, shape in shapes.items():

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnxruntime
 import pytest
+from onnx import numpy_helper
 from PIL import Image, ImageDraw
 
 import armlite
@@ -14,6 +15,7 @@ from armlite.testing.comparison import assert_close
 from support.backends import taking
 from support.models import model_path, photo_path
 from support.networks import ADD, RELU, chain, load_on
+from support.onnx_files import from_text
 
 RANDOM = np.random.default_rng(0)
 RANGE = {"x": ShapeRange((1, 1, 1, 3), (1, 8, 8, 3), (3, 20, 24, 3))}
@@ -249,3 +251,30 @@ def test_one_loaded_model_is_right_at_five_sizes(name, port, draw, backend, buil
             assert max(array.max() for array in expected.values()) > 0.5
             assert_close(model.run(x), expected)
         assert built == at_load
+
+
+@pytest.mark.parametrize(
+    ("nodes", "expected"),
+    [
+        ("y = Conv(x, wide)", (None, 1, None)),
+        ("y = MaxPool<kernel_shape = [2], strides = [5000]>(x)", (None, 1, None)),
+        ("y = Slice(x, zero, ten, two)", (None, 1, None)),
+        ("y = Slice(x, zero, one, two)", (None, 1, 1)),
+        ("y = ReduceMax(x, two)", (None, 1, 1)),
+        ("s = Shape(x) z = ConstantOfShape(s) y = Slice(z, zero, ten, two)", (None, 1, None)),
+        ("s = Shape<end = 1>(x) t = Concat<axis = 0>(s, rest) y = Reshape(x, t)", (None, None, 2)),
+        ("y = Resize<axes = [2]>(x, , , ten)", (None, 1, 10)),
+        ("y = Resize<axes = [2]>(x, , small)", (None, 1, None)),
+        ("y = Squeeze(x)", (None, None)),
+    ],
+)
+def test_an_output_states_only_the_sizes_that_no_input_changes(nodes, expected):
+    model = from_text(f"g (float[batch, 1, n] x) => (y) {{ {nodes} }}")
+    constants = {"zero": [0], "one": [1], "two": [2], "ten": [10], "rest": [-1, 2]}
+    constants |= {"wide": np.ones((1, 1, 300), "f4"), "small": np.array([1 / 64], "f4")}
+    for name, value in constants.items():
+        model.graph.initializer.append(numpy_helper.from_array(np.asarray(value), name))
+    with armlite.load(model.SerializeToString(), backends=["reference"]) as loaded:
+        assert loaded.outputs["y"].shape == expected
+        shape = loaded.run(np.zeros((3, 1, 6000), np.float32))["y"].shape
+    assert all(size in (None, real) for size, real in zip(expected, shape, strict=True))

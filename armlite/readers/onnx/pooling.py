@@ -38,7 +38,7 @@ def _slide(node: Node, kind: str, x: Tensor, axes: Sequence[Axis], fill: float) 
         taps, widths = _taps(node, axis), [(0, 0)] * x.info.rank
         widths[index] = (axis.padding[0], max(int(taps[-1, -1]) + 1 - axis.size, 0))
         padded, reach = pad_or_crop(node, x, widths, fill), (len(taps) - 1) * axis.stride + 1
-        node.emitter.budget.expect_layers(axis.taps)
+        node.emitter.budget.expect_layers(2 * axis.taps - 1)
         starts = range(0, axis.span, axis.dilation)
         parts = [node.slice(padded, index, start, start + reach, axis.stride) for start in starts]
         x = functools.reduce(functools.partial(node.binary, kind), parts)

@@ -141,6 +141,8 @@ def _own_op(method: _Method, x: Tensor, rows: _Axis, columns: _Axis) -> ops.Resi
     nearest = method.mode == "nearest"
     if method.coordinates not in _OWN_COORDINATES or method.antialias or method.mode == "cubic":
         return None
+    if nearest and method.coordinates == "align_corners":
+        return None  # Plugins count on being offered Gathers for it.
     if (
         _rounding(method, rows) != _rounding(method, columns)
         if nearest
