@@ -63,7 +63,7 @@ class Budget:
 
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
-        self.layers = self._folded = self._held = 0
+        self.layers = self.folded = self._held = 0
 
     def check_rank(self, rank: int) -> None:
         if rank > self.limits.rank:
@@ -113,14 +113,14 @@ class Budget:
                 self.expect_layers((self.layers - before) * (count - 2))
 
     def expect_folded(self, nbytes: int) -> None:
-        if self._folded + nbytes > self.limits.folded_bytes:
+        if self.folded + nbytes > self.limits.folded_bytes:
             raise self._over(
-                "folded_bytes", f"computing its constants takes {self._folded + nbytes:,} bytes"
+                "folded_bytes", f"computing its constants takes {self.folded + nbytes:,} bytes"
             )
 
     def add_folded(self, nbytes: int) -> None:
         self.expect_folded(int(nbytes))
-        self._folded += int(nbytes)
+        self.folded += int(nbytes)
 
     def add_held(self, nbytes: int) -> None:
         """Count what a reader keeps. A file can name the same bytes any number of times."""

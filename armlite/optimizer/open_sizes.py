@@ -12,6 +12,7 @@ from armlite import ops
 from armlite.errors import ArmliteError
 from armlite.graph.emitter import Memo
 from armlite.graph.graph import visible
+from armlite.graph.limits import NO_LIMITS, Budget
 from armlite.graph.op import Op
 from armlite.graph.tensor import Shape, Tensor, TensorInfo
 from armlite.graph.varying import Varying
@@ -25,9 +26,17 @@ def known_shapes(recipe: Recipe, batch: int, other: int) -> dict[str, Shape]:
     recipe = replace(recipe, memo=Memo())  # The marks must not reach what is compiled later.
     first = _Marker(recipe, {})
     shapes = first.outputs(recipe.rules.trial(batch, other))
-    for sizes in ((batch + 1, 2 * other), (batch, 2 * other), (batch + 1, other)):
+    # The largest step is tried first, unless it would unroll or fold much more.
+    layers, folded = 2 * first.budget.layers, first.budget.folded + 2**24
+    cheap = replace(NO_LIMITS, layers=layers, folded_bytes=folded)
+    for more, longer, limits in (
+        (64, 32, cheap),
+        *((more, longer, first.budget.limits) for more, longer in ((2, 2), (1, 2), (2, 1))),
+    ):
+        marker = _Marker(recipe, first.survey)
+        marker.budget = Budget(limits)
         try:
-            second = _Marker(recipe, first.survey).outputs(recipe.rules.trial(*sizes))
+            second = marker.outputs(recipe.rules.trial(more * batch, longer * other))
         except ArmliteError:
             continue
         # The larger sizes give the usual rank, since a bare Squeeze drops a size of 1.

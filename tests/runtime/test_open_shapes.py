@@ -265,12 +265,20 @@ def test_one_loaded_model_is_right_at_five_sizes(name, port, draw, backend, buil
         ("s = Shape<end = 1>(x) t = Concat<axis = 0>(s, rest) y = Reshape(x, t)", (None, None, 2)),
         ("y = Resize<axes = [2]>(x, , , ten)", (None, 1, 10)),
         ("y = Resize<axes = [2]>(x, , small)", (None, 1, None)),
+        ("s = Shape(x) d = Div(s, many) t = Add(d, one) y = ConstantOfShape(t)", (None, 1, None)),
         ("y = Squeeze(x)", (None, None)),
     ],
 )
 def test_an_output_states_only_the_sizes_that_no_input_changes(nodes, expected):
     model = from_text(f"g (float[batch, 1, n] x) => (y) {{ {nodes} }}")
-    constants = {"zero": [0], "one": [1], "two": [2], "ten": [10], "rest": [-1, 2]}
+    constants = {
+        "zero": [0],
+        "one": [1],
+        "two": [2],
+        "ten": [10],
+        "many": [40, 40, 1000],
+        "rest": [-1, 2],
+    }
     constants |= {"wide": np.ones((1, 1, 300), "f4"), "small": np.array([1 / 64], "f4")}
     for name, value in constants.items():
         model.graph.initializer.append(numpy_helper.from_array(np.asarray(value), name))

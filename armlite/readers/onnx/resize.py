@@ -11,6 +11,7 @@ import numpy as np
 from armlite import ops
 from armlite.errors import require
 from armlite.graph.tensor import Array, Tensor
+from armlite.graph.varying import Varying
 from armlite.ops.resize import is_rounded, nearest_pixels
 from armlite.readers.onnx.node import Node, Translator, distinct_axes
 from armlite.readers.onnx.window import as_image, from_image
@@ -130,6 +131,8 @@ def _axes(node: Node, shape: Sequence[int], method: _Method) -> list[_Axis]:
         if policy is not None:
             ratios = [policy(ratios)] * len(chosen)
             sizes = [math.floor(ratios[0] * int(n) + Fraction(1, 2)) for n in old]
+            if any(isinstance(n, Varying) for n in old):  # Each size follows all the axes.
+                sizes = list(map(Varying, sizes))
         scales = [float(ratio) for ratio in ratios]
     axes = [_Axis(size, size) for size in shape]
     for axis, size, scale, region in zip(chosen, sizes, scales, regions, strict=True):

@@ -26,8 +26,7 @@ IDIOMS = {
         {"x": WITH_ZERO_ROW},
     ),
     "epsilon under a logarithm": (
-        "h = MatMul(x, w) b = Mul(h, ten) p = Softmax(b) t = Flip(p) e = Add(t, tiny)"
-        " y = Log(e)",
+        "h = MatMul(x, w) b = Mul(h, ten) p = Softmax(b) t = Flip(p) e = Add(t, tiny) y = Log(e)",
         {"x": ROWS},
     ),
     "logit of a sigmoid": (
@@ -51,13 +50,11 @@ IDIOMS = {
         {"x": ROWS},
     ),
     "index computed in floats": (
-        "r = Mul(x, thousand) a = Add(r, one) t = Flip(a) i = Cast<to = 7>(t)"
-        " y = Gather(table, i)",
+        "r = Mul(x, thousand) a = Add(r, one) t = Flip(a) i = Cast<to = 7>(t) y = Gather(table, i)",
         {"x": np.arange(32, dtype=F4).reshape(4, 8) // F4(4)},
     ),
     "equal identifiers": (
-        "a = Add(x, thousand) t = Flip(a) u = Flip(t) e = Equal(u, ids)"
-        " y = Cast<to = 1>(e)",
+        "a = Add(x, thousand) t = Flip(a) u = Flip(t) e = Equal(u, ids) y = Cast<to = 1>(e)",
         {"x": np.arange(4000, 4032, dtype=F4).reshape(4, 8), "ids": np.full((4, 8), 5009, F4)},
     ),
     "mask as an input": (
