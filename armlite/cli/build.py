@@ -41,8 +41,9 @@ class _Build(Report):
 
 def execute(options: argparse.Namespace) -> None:
     output.check_targets(options.model, options.output)
-    network = layers_of(options.model, "build", {})
+    network = layers_of(options.model, "build", {"signature": options.signature})
     keywords = flags.load_keywords(options, options.backends)
+    keywords.pop("signature", None)
     with loaded(network, {**keywords, "shapes": named_shapes(network, keywords)}) as model:
         model.save(options.output)
         report = _Build(

@@ -43,9 +43,14 @@ def add_model(
         metavar="ID,ID",
         help=f"only these, in this order (all, best first){again}",
     )
+    add_signature(parser)
     add_shape(parser)
     add_device(parser)
     parser.add_argument("--tuning-file", metavar="FILE", help="one that 'armlite tune' wrote")
+
+
+def add_signature(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--signature", metavar="NAME", help="of a .tflite file (its first graph)")
 
 
 def add_shape(parser: argparse.ArgumentParser) -> None:
@@ -97,6 +102,7 @@ def load_keywords(options: argparse.Namespace, backends: Sequence[str] | None) -
     """Those of `armlite.load`, with none for a flag that was not given."""
     for flag, value in (
         ("backends", backends),
+        ("signature", options.signature),
         ("shape", options.shape),
         ("precision", options.precision),
     ):
@@ -110,7 +116,8 @@ def load_keywords(options: argparse.Namespace, backends: Sequence[str] | None) -
         "precision": options.precision,
         "backend_options": _by_backend(backend_options(options), backends),
     }
-    return {name: value for name, value in keywords.items() if value}
+    chosen = {} if options.signature is None else {"signature": options.signature}
+    return chosen | {name: value for name, value in keywords.items() if value}
 
 
 def _by_backend(given: dict[str, str], backends: Sequence[str] | None) -> dict[str, dict[str, str]]:

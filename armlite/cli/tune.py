@@ -24,7 +24,7 @@ from armlite.insight.subject import layers_of, name_of, opened
 _BACKEND = "opencl"
 _RUNS = 20
 _FOR_A_MODEL = (
-    *("backends", "shape", "precision", "device", "target"),
+    *("backends", "signature", "shape", "precision", "device", "target"),
     *("input", "mean", "scale", "seed", "level"),
 )
 
@@ -40,6 +40,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--backends", type=flags.ids, metavar="ID,ID", help="in this order (opencl,reference)"
     )
+    flags.add_signature(parser)
     flags.add_shape(parser)
     flags.add_device(parser)
     flags.add_inputs(parser)
@@ -109,8 +110,9 @@ def execute(options: argparse.Namespace) -> None:
         entries = backend._merge_tuning_files(options.merge, path)
         output.show(options, _Merge(file=path, entries=entries))
         return
-    network = layers_of(options.model, "tune", {})
+    network = layers_of(options.model, "tune", {"signature": options.signature})
     keywords = flags.load_keywords(options, options.backends or [_BACKEND, "reference"])
+    keywords.pop("signature", None)
     require(_BACKEND in keywords["backends"], f"only {_BACKEND!r} is tuned, so --backends needs it")
     backend._merge_tuning_files((), path)  # Shows a fault of the file before minutes are spent.
     given = keywords.setdefault("backend_options", {}).setdefault(_BACKEND, {})

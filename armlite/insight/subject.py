@@ -147,7 +147,8 @@ def named_shapes(network: Network, keywords: Mapping[str, Any]) -> Any:
     return {names[0]: shapes[None]}
 
 
-def layers_of(source: Model, action: str, keywords: Mapping[str, Any]) -> Network:
+def layers_of(source: Model, action: str, keywords: dict[str, Any]) -> Network:
+    """It takes `signature` out of `keywords`, so that the rest can load the network."""
     parsed = None if isinstance(source, LoadedNetwork) else _parsed(source, keywords)
     if not isinstance(parsed, Network):
         raise ArmliteError(
@@ -156,8 +157,9 @@ def layers_of(source: Model, action: str, keywords: Mapping[str, Any]) -> Networ
     return parsed
 
 
-def _parsed(source: Source | Network, keywords: Mapping[str, Any]) -> Source | Network:
-    return network_or_engine(source, check_limits(keywords.get("limits")))
+def _parsed(source: Source | Network, keywords: dict[str, Any]) -> Source | Network:
+    limits = check_limits(keywords.get("limits"))
+    return network_or_engine(source, limits, keywords.pop("signature", None))
 
 
 def _named(inputs: Any, rules: ShapeRules) -> dict[str, Array]:

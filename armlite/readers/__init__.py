@@ -3,39 +3,71 @@
 import importlib
 import os
 import stat
+import sys
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, Protocol
 
 from armlite.errors import ArmliteError, blame, require
 from armlite.graph.limits import NO_LIMITS, Budget, Limits, check_limits
 from armlite.graph.network import Network
+from armlite.readers.external import Folder
 from armlite.readers.lookalikes import what_it_is
 
-Source = str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO
+
+class OnnxModel(Protocol):
+    """`onnx.ModelProto`, which cannot be named without importing onnx."""
+
+    ir_version: int
+
+
+Source = str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO | OnnxModel
 
 _ONNX_START = b"\x08"  # The tag of `ir_version`, which every model has as its first field.
 
 
-def read(source: Source, *, limits: Limits | None = None) -> Network:
-    """Read a model from a path, bytes or a binary stream. Its content tells its format."""
+def read(source: Source, *, limits: Limits | None = None, signature: str | None = None) -> Network:
+    """Read a model from a path, bytes, a binary stream or an `onnx.ModelProto`.
+
+    Its content tells its format. `signature` chooses among the graphs of a TFLite file.
+    """
     limits = check_limits(limits)
+    require(isinstance(signature, str | None), f"signature must be a name, not {signature!r}")
     named = isinstance(source, str | os.PathLike)
     with blame(
         f"cannot read {str(source)!r}" if named else "cannot read the model", code="bad_model"
     ):
+        if _is_onnx_model(source):
+            return _read_onnx(source, None, limits, signature)
         data = content_of(source, limits)
         require(data, "it is empty")
         # Each format's schema takes a while to import, and ONNX's may not be installed.
         if data[4:8] == b"TFL3":
             from armlite.readers.tflite import read_tflite
 
-            return read_tflite(data, limits)
+            return read_tflite(data, folder_of(source), limits, signature)
         if not data.startswith(_ONNX_START):
             raise ArmliteError(f"it is {what_it_is(data)}")
-        require_onnx()
-        from armlite.readers.onnx import read_onnx
+        return _read_onnx(data, folder_of(source), limits, signature)
 
-        return read_onnx(data, folder_of(source), limits)
+
+def _is_onnx_model(source: object) -> bool:
+    """Whoever has one has imported onnx."""
+    return isinstance(source, getattr(sys.modules.get("onnx"), "ModelProto", ()))
+
+
+def _read_onnx(model: Any, folder: Folder | None, limits: Limits, signature: str | None) -> Network:
+    require_no_signature(signature, "an ONNX model")
+    require_onnx()
+    from armlite.readers.onnx import read_onnx
+
+    return read_onnx(model, folder, limits)
+
+
+def require_no_signature(signature: str | None, kind: str) -> None:
+    require(
+        signature is None,
+        f"the signature {signature!r} cannot be chosen in {kind}; only a TFLite file has a choice",
+    )
 
 
 def require_onnx() -> None:
@@ -47,8 +79,8 @@ def require_onnx() -> None:
         ) from error
 
 
-def folder_of(source: Source) -> Path | None:
-    return Path(source).absolute().parent if isinstance(source, str | os.PathLike) else None
+def folder_of(source: Source) -> Folder | None:
+    return Folder(Path(source).absolute()) if isinstance(source, str | os.PathLike) else None
 
 
 def content_of(source: Source, limits: Limits = NO_LIMITS) -> bytes:
@@ -63,10 +95,10 @@ def content_of(source: Source, limits: Limits = NO_LIMITS) -> bytes:
                 return file.read()
         except OSError as error:
             raise ArmliteError(error.strerror) from error
-    require(
-        hasattr(source, "read"),
-        f"expected a path, bytes or a binary stream, not a {type(source).__name__}",
-    )
-    data = source.read()
+    if not hasattr(source, "read"):
+        raise ArmliteError(
+            f"expected a path, bytes or a binary stream, not a {type(source).__name__}"
+        )
+    data: bytes = source.read()
     require(isinstance(data, bytes), "the stream must be opened in binary mode")
     return data

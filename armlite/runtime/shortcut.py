@@ -10,7 +10,7 @@ from armlite.engine import is_engine
 from armlite.errors import blame, listing, require
 from armlite.graph.limits import Limits
 from armlite.graph.network import Network
-from armlite.readers import Source, content_of, read
+from armlite.readers import Source, content_of, read, require_no_signature
 from armlite.reporting import Reporting
 from armlite.runtime.loaded import LoadedNetwork
 from armlite.runtime.runtime import Runtime
@@ -19,7 +19,8 @@ from armlite.runtime.runtime import Runtime
 def load(source: Source | Network, **keywords: Any) -> LoadedNetwork:
     """Load a model or an engine into a runtime of its own, which closes with it.
 
-    Takes the keywords of `Runtime`, `Runtime.optimize` and `Runtime.load`.
+    Takes the keywords of `Runtime`, `Runtime.optimize` and `Runtime.load`, and the `signature`
+    of `read`.
     """
     return load_demanding((), source, keywords)
 
@@ -29,7 +30,7 @@ def load_demanding(
 ) -> LoadedNetwork:
     """`load`, but it is an error, and no fallback, if one of `backends` does not start."""
     stages = [_keywords(stage) for stage in (Runtime, Runtime.optimize, Runtime.load)]
-    known = dict.fromkeys(name for names in stages for name in names)
+    known = dict.fromkeys(name for names in (*stages, ["signature"]) for name in names)
     for name in keywords:
         require(name in known, f"load() has no keyword {name!r}; it has {listing(known)}")
     for_runtime, for_optimize, for_load = (
@@ -40,7 +41,7 @@ def load_demanding(
         with Reporting(runtime._recorder, "bad_model"):
             for backend_id in backends:
                 runtime._backends.require(backend_id)
-            found = network_or_engine(source, runtime._backends.limits)
+            found = network_or_engine(source, runtime._backends.limits, keywords.get("signature"))
             if isinstance(found, Network):
                 optimized = runtime.optimize(found, **for_optimize)
             else:
@@ -53,14 +54,20 @@ def load_demanding(
     return model
 
 
-def network_or_engine(source: Source | Network, limits: Limits) -> Source | Network:
+def network_or_engine(
+    source: Source | Network, limits: Limits, signature: str | None = None
+) -> Source | Network:
     """A model is read, and an engine is left as `Runtime.load` takes it."""
-    if isinstance(source, Network) or is_engine(source):
+    if isinstance(source, Network):
+        require_no_signature(signature, "a Network")
         return source
-    if _can_be_read_once(source):
+    if not is_engine(source) and _can_be_read_once(source):
         with blame("cannot read the model"):
             source = content_of(source, limits)
-    return source if is_engine(source) else read(source, limits=limits)
+    if is_engine(source):
+        require_no_signature(signature, "an engine")
+        return source
+    return read(source, limits=limits, signature=signature)
 
 
 def _can_be_read_once(source: Source) -> bool:

@@ -6,7 +6,6 @@ import math
 from collections import ChainMap, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import networkx as nx
@@ -21,6 +20,7 @@ from armlite.graph.limits import NO_LIMITS, NUMBER_BYTES, Budget
 from armlite.graph.op import Op
 from armlite.graph.tensor import Array, TensorInfo
 from armlite.ops.custom import Custom
+from armlite.readers.external import Folder
 from armlite.readers.onnx import schemas
 from armlite.readers.onnx.body import Body, Constant, Step
 from armlite.readers.onnx.operator import TRANSLATORS, OnnxOperator
@@ -65,7 +65,7 @@ class Parser:
         self,
         budget: Budget,
         functions: Iterable[onnx.FunctionProto] = (),
-        folder: Path | None = None,
+        folder: Folder | None = None,
     ):
         self._functions = {(schemas.domain(f.domain), f.name, f.overload): f for f in functions}
         self._budget, self._folder, self._numbers = budget, folder, itertools.count()

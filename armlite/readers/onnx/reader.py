@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from armlite.graph.composite import UnsupportedNetworkError
 from armlite.graph.limits import DEFAULT_LIMITS, Budget, Limits
 from armlite.graph.network import Dimension, Network
 from armlite.graph.tensor import Array, Tensor
+from armlite.readers.external import Folder
 from armlite.readers.onnx.body import Body
 from armlite.readers.onnx.parser import Parser, run_time_inputs
 from armlite.readers.onnx.tensors import DTYPES, declared_shape
@@ -35,9 +35,9 @@ class Model:
     outputs: tuple[str, ...]
 
 
-def read_onnx(data: bytes, folder: Path | None, limits: Limits) -> Network:
+def read_onnx(source: bytes | onnx.ModelProto, folder: Folder | None, limits: Limits) -> Network:
     """`folder` is where the model's external data is."""
-    model = parse(decode(data), folder, limits)
+    model = parse(decode(source) if isinstance(source, bytes) else source, folder, limits)
     return to_network(model, model.inputs)
 
 
@@ -50,7 +50,7 @@ def decode(data: bytes) -> onnx.ModelProto:
 
 
 def parse(
-    proto: onnx.ModelProto, folder: Path | None = None, limits: Limits = DEFAULT_LIMITS
+    proto: onnx.ModelProto, folder: Folder | None = None, limits: Limits = DEFAULT_LIMITS
 ) -> Model:
     require(
         proto.graph.output and proto.opset_import,

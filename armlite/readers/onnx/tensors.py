@@ -1,7 +1,6 @@
 """The types and tensors of an ONNX file, and the files beside it that hold their data."""
 
 import math
-from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from onnx import numpy_helper
 from armlite.errors import ArmliteError, blame, require
 from armlite.graph.network import Dimension
 from armlite.graph.tensor import Array
+from armlite.readers.external import Folder, locate, read_range
 
 DTYPES: dict[int, np.dtype[Any]] = {
     onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype
@@ -37,7 +37,7 @@ def _dimension(dimension: onnx.TensorShapeProto.Dimension) -> Dimension:
     return None if dimension.dim_param in ("", "?", "-1", "None") else str(dimension.dim_param)
 
 
-def to_array(tensor: onnx.TensorProto, folder: Path | None) -> Array:
+def to_array(tensor: onnx.TensorProto, folder: Folder | None) -> Array:
     with blame(f"tensor {tensor.name!r}"):
         shape, dtype = tuple(tensor.dims), DTYPES[tensor.data_type]
         require(min(shape, default=0) >= 0, f"its shape {shape} has a negative size")
@@ -50,7 +50,7 @@ def to_array(tensor: onnx.TensorProto, folder: Path | None) -> Array:
             raise ArmliteError(f"its data does not fill the shape {shape}") from None
 
 
-def densified(tensor: onnx.SparseTensorProto, folder: Path | None) -> Array:
+def densified(tensor: onnx.SparseTensorProto, folder: Folder | None) -> Array:
     values = to_array(tensor.values, folder)
     with blame(f"sparse tensor {tensor.values.name!r}"):
         indices, dense = to_array(tensor.indices, folder), np.zeros(tensor.dims, values.dtype)
@@ -62,26 +62,14 @@ def densified(tensor: onnx.SparseTensorProto, folder: Path | None) -> Array:
         return dense
 
 
-def _external(tensor: onnx.TensorProto, folder: Path | None, nbytes: int) -> bytes:
-    entries = {entry.key: entry.value for entry in tensor.external_data}
-    location = entries.get("location", "")
-    if folder is None:
-        raise ArmliteError(
-            f"its data is in the file {location!r}, which can only be found beside the model; "
-            "give the model's path instead of its content"
+def _external(tensor: onnx.TensorProto, folder: Folder | None, nbytes: int) -> bytes:
+    if folder is None and tensor.HasField("raw_data"):  # Marked as external, and not yet saved.
+        held: bytes = tensor.raw_data
+        require(
+            len(held) == nbytes, f"its shape takes {nbytes} bytes, but its data has {len(held)}"
         )
-    spelled = PureWindowsPath(location)  # It takes both kinds of slash.
-    outside = f"its data file {location!r} is outside the model's folder"
-    require(not spelled.anchor and ".." not in spelled.parts, outside)
-    path: Path = (folder / location).resolve()
-    require(path.is_relative_to(folder.resolve()), f"{outside}; put a copy in place of the link")
-    require(path.is_file(), f"its data file {location!r} is not in {str(folder)!r}")
+        return held
+    entries = {entry.key: entry.value for entry in tensor.external_data}
     offset, length = int(entries.get("offset", 0)), int(entries.get("length", nbytes))
     require(length == nbytes, f"its shape takes {nbytes} bytes, but its data has {length}")
-    require(
-        0 <= offset <= path.stat().st_size - nbytes,
-        f"its data file {location!r} has no {nbytes} bytes at offset {offset}",
-    )
-    with path.open("rb") as file:
-        file.seek(offset)
-        return file.read(nbytes)
+    return read_range(locate(folder, entries.get("location", ""), offset, length))

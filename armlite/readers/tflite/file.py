@@ -1,42 +1,23 @@
-"""A .tflite file's main graph as plain Python values. Every flatbuffer access happens here."""
+"""The graphs of a .tflite file as plain Python values."""
 
-import math
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import tflite
 
-from armlite.errors import ArmliteError, blame, require
+from armlite.errors import ArmliteError, listing, require
 from armlite.graph.limits import NUMBER_BYTES, Budget
-from armlite.graph.tensor import Array, Quantization, Shape
-from armlite.readers.tflite.sparse import densify
+from armlite.readers.external import Folder
+from armlite.readers.tflite import tables
+from armlite.readers.tflite.options import read_options
+from armlite.readers.tflite.tensors import Buffers, FileTensor, read_tensor
 
-
-def _names(enumeration: type) -> dict[int, str]:
-    return {v: name for name, v in vars(enumeration).items() if not name.startswith("_")}
-
-
-_OPERATORS = _names(tflite.BuiltinOperator)
-_OPTIONS = _names(tflite.BuiltinOptions)
-_TYPES = {code: name.lower() for code, name in _names(tflite.TensorType).items()}
-SUPPORTED_TYPES = frozenset(
-    name for name in _TYPES.values() if name.lstrip("u")[:3] in ("int", "flo", "boo")
-) - {"int4"}
-
-
-@dataclass(frozen=True, kw_only=True)
-class FileTensor:
-    name: str
-    shape: Shape
-    signature: Shape
-    """The shape with -1 where it is open."""
-    type: str
-    quantization: Quantization | None
-    data: Array | None
-    variable: bool
+OPERATORS = tables.names(tflite.BuiltinOperator) | {209: "STABLEHLO_CASE"}
+_BUILTIN_CODE = 3
+# The operators that run other graphs, and the options that hold the numbers of those.
+_CALLS = {"STABLEHLO_COMPOSITE": ("DecompositionSubgraphIndex",)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +29,22 @@ class FileOperator:
     outputs: tuple[int, ...]
     intermediates: tuple[int, ...]
     options: Mapping[str, Any]
+    unsupported_option: str | None
     custom_options: bytes
+    calls: tuple[int, ...]
+    """The numbers of the graphs that it runs."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileGraph:
+    tensors: tuple[FileTensor, ...]
+    operators: tuple[FileOperator, ...]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+
+    def name_of(self, operator: FileOperator) -> str:
+        name = self.tensors[operator.outputs[0]].name if operator.outputs else ""
+        return name or operator.code.lower()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,16 +59,17 @@ class FileSignature:
 
 @dataclass(frozen=True, kw_only=True)
 class File:
-    tensors: tuple[FileTensor, ...]
-    operators: tuple[FileOperator, ...]
-    inputs: tuple[int, ...]
-    outputs: tuple[int, ...]
+    """`graphs` has the graph numbered `main` and all that it calls. No other is parsed."""
+
+    graphs: Mapping[int, FileGraph]
+    main: int
     signatures: tuple[FileSignature, ...]
 
 
-def parse(data: bytes, budget: Budget) -> File:
+def parse(data: bytes, folder: Folder | None, signature: str | None, budget: Budget) -> File:
+    """The main graph is that of `signature`, or else the first."""
     try:
-        return _parse(data, budget)
+        return _parse(data, folder, signature, budget)
     except (
         struct.error,
         ValueError,
@@ -85,161 +82,93 @@ def parse(data: bytes, budget: Budget) -> File:
         raise ArmliteError(f"the file is truncated or damaged ({error})") from error
 
 
-def _parse(data: bytes, budget: Budget) -> File:
+def _parse(data: bytes, folder: Folder | None, signature: str | None, budget: Budget) -> File:
     model = tflite.Model.GetRootAs(data)
     require(model.Version() == 3, f"its schema version is {model.Version()}, and only 3 is read")
-    graphs = _tables(model, "Subgraphs", data)
-    require(graphs, "it has no graph")
-    buffers = [_buffer(buffer, data) for buffer in _tables(model, "Buffers", data)]
-    codes = [_code(code) for code in _tables(model, "OperatorCodes", data)]
-    graph = graphs[0]
-    operators = _tables(graph, "Operators", data)
+    stored = tables.children(model, "Subgraphs")
+    require(stored, "it has no graph")
+    signatures = tuple(_signature(s, budget) for s in tables.children(model, "SignatureDefs"))
+    main = 0 if signature is None else _graph_of(signature, signatures)
+    buffers = Buffers(model, folder)
+    codes = [_code(code) for code in tables.children(model, "OperatorCodes")]
+    graphs: dict[int, FileGraph] = {}
+    wanted = [main]
+    while wanted:
+        number = wanted.pop()
+        if not 0 <= number < len(stored):
+            raise IndexError(f"it refers to graph {number}, which it does not have")
+        if number not in graphs:
+            graphs[number] = _graph(stored[number], buffers, codes, budget)
+            wanted += [called for op in graphs[number].operators for called in op.calls]
+    return File(graphs=graphs, main=main, signatures=signatures)
+
+
+def _graph_of(key: str, signatures: Sequence[FileSignature]) -> int:
+    keys = [signature.key for signature in signatures]
+    require(key in keys, f"it has no signature {key!r}; it has {listing(keys)}")
+    return signatures[keys.index(key)].graph
+
+
+def _graph(
+    table: Any, buffers: Buffers, codes: list[tuple[str, bool]], budget: Budget
+) -> FileGraph:
+    operators = tables.children(table, "Operators")
     budget.add_layers(len(operators))
-    file = File(
-        tensors=tuple(_tensor(t, buffers, budget) for t in _tables(graph, "Tensors", data)),
-        operators=tuple(_operator(op, codes, data, budget) for op in operators),
-        inputs=_numbers(graph.InputsAsNumpy()),
-        outputs=_numbers(graph.OutputsAsNumpy()),
-        signatures=tuple(
-            _signature(s, data, budget) for s in _tables(model, "SignatureDefs", data)
-        ),
+    graph = FileGraph(
+        tensors=tuple(read_tensor(t, buffers, budget) for t in tables.children(table, "Tensors")),
+        operators=tuple(_operator(op, codes, budget) for op in operators),
+        inputs=tables.numbers(table.InputsAsNumpy()),
+        outputs=tables.numbers(table.OutputsAsNumpy()),
     )
-    read = [index for op in file.operators for index in op.inputs if index != -1]
-    written = [index for op in file.operators for index in (*op.outputs, *op.intermediates)]
-    if not all(0 <= i < len(file.tensors) for i in (*file.inputs, *file.outputs, *read, *written)):
+    # Any number of graphs can be one table, so even those with nothing in them count.
+    budget.add_held(NUMBER_BYTES * sum(map(len, (graph.tensors, graph.inputs, graph.outputs))))
+    read = [index for op in graph.operators for index in op.inputs if index != -1]
+    written = [index for op in graph.operators for index in (*op.outputs, *op.intermediates)]
+    used = (*graph.inputs, *graph.outputs, *read, *written)
+    if not all(0 <= index < len(graph.tensors) for index in used):
         raise IndexError("it refers to a tensor that it does not have")
-    return file
+    return graph
 
 
-def _tables(parent: Any, field: str, data: bytes) -> list[Any]:
-    count = getattr(parent, f"{field}Length")()
-    if count > len(data) // 4:
-        raise ValueError(f"it claims {count} {field.lower()}")
-    return [getattr(parent, field)(index) for index in range(count)]
-
-
-def _numbers(vector: Any) -> tuple[Any, ...]:
-    """The generated code gives 0 for a vector that is absent."""
-    return tuple(vector.tolist()) if isinstance(vector, np.ndarray) else ()
-
-
-def _text(raw: bytes | None) -> str:
-    return (raw or b"").decode(errors="replace")
-
-
-def _signature(table: Any, data: bytes, budget: Budget) -> FileSignature:
+def _signature(table: Any, budget: Budget) -> FileSignature:
     inputs, outputs = (
-        {_text(entry.Name()): entry.TensorIndex() for entry in _tables(table, field, data)}
+        {tables.text(entry.Name()): entry.TensorIndex() for entry in tables.children(table, field)}
         for field in ("Inputs", "Outputs")
     )
-    key = _text(table.SignatureKey())
+    key = tables.text(table.SignatureKey())
     budget.add_held(sum(NUMBER_BYTES + len(name) for name in (key, *inputs, *outputs)))
     return FileSignature(key=key, graph=table.SubgraphIndex(), inputs=inputs, outputs=outputs)
 
 
-def _outside(data: bytes, offset: int, size: int) -> Array:
-    """Bytes that a model too large for one flatbuffer keeps after it."""
-    return np.frombuffer(data, np.uint8, size, offset)
-
-
-def _buffer(buffer: Any, data: bytes) -> Array | None:
-    if buffer.Offset() > 1:
-        return _outside(data, buffer.Offset(), buffer.Size())
-    return buffer.DataAsNumpy() if buffer.DataLength() else None
-
-
 def _code(code: Any) -> tuple[str, bool]:
-    number = code.BuiltinCode()
+    # A writer may fill either field. The package's BuiltinCode() drops the newer one below 127.
+    number = max(code.DeprecatedBuiltinCode(), tables.scalar_at(code._tab, _BUILTIN_CODE, "int32"))
     if number == tflite.BuiltinOperator.CUSTOM:
         return code.CustomCode().decode(), True
-    return _OPERATORS.get(number, f"builtin operator {number}"), False
+    return OPERATORS.get(number, f"builtin operator {number}"), False
 
 
-def _tensor(tensor: Any, buffers: list[Array | None], budget: Budget) -> FileTensor:
-    shape, kind = _numbers(tensor.ShapeAsNumpy()), _TYPES.get(tensor.Type(), "unknown")
-    raw = buffers[tensor.Buffer()] if buffers else None
-    name, sparsity, data = _text(tensor.Name()), tensor.Sparsity(), None
-    with blame(f"tensor {name!r}"):
-        itemsize = np.dtype(kind).itemsize if kind in SUPPORTED_TYPES else 1
-        budget.check_shape(shape, itemsize)
-        budget.add_held(len(name) + (0 if raw is None else itemsize * abs(math.prod(shape))))
-    if kind == "int4" and raw is not None:
-        kind, raw = "int8", _nibbles(raw)[: math.prod(shape) if sparsity is None else None]
-    if kind in SUPPORTED_TYPES and raw is not None:
-        values = raw.view(kind)
-        data = values.reshape(shape) if sparsity is None else densify(values, shape, sparsity)
-    elif kind in SUPPORTED_TYPES and math.prod(shape) == 0:
-        data = np.empty(shape, kind)
-    signature = _numbers(tensor.ShapeSignatureAsNumpy())
-    label = _quantization(tensor.Quantization(), len(shape)) if "int" in kind else None
-    budget.add_held(NUMBER_BYTES * (len(signature) + (2 * len(label.scales) if label else 0)))
-    return FileTensor(
-        name=name,
-        shape=shape,
-        signature=signature if len(signature) == len(shape) else shape,
-        type=kind,
-        quantization=label,
-        data=data,
-        variable=bool(tensor.IsVariable()),
-    )
-
-
-def _nibbles(packed: Array) -> Array:
-    """Signed 4-bit values as int8. Each byte has the earlier one in its low half."""
-    halves: Array = np.stack([packed << 4, packed], axis=-1).view(np.int8) >> 4
-    return halves.reshape(-1)
-
-
-def _quantization(table: Any, rank: int) -> Quantization | None:
-    scales = () if table is None else _numbers(table.ScaleAsNumpy())
-    if not any(scales):
-        return None
-    zero_points = _numbers(table.ZeroPointAsNumpy()) or (0,)
-    zero_points *= len(scales) if len(zero_points) == 1 else 1
-    if len(zero_points) != len(scales) or not all(0 <= scale < math.inf for scale in scales):
-        raise ValueError("a tensor's scales and zero points are not valid")
-    # Old converters gave a depthwise convolution's bias the axis of its weights.
-    axis = 0 if rank == 1 else table.QuantizedDimension()
-    return Quantization(
-        scales=scales, zero_points=zero_points, axis=axis if len(scales) > 1 else None
-    )
-
-
-def _operator(
-    operator: Any, codes: list[tuple[str, bool]], data: bytes, budget: Budget
-) -> FileOperator:
+def _operator(operator: Any, codes: list[tuple[str, bool]], budget: Budget) -> FileOperator:
     code, custom = codes[operator.OpcodeIndex()]
-    custom_options = bytes(_numbers(operator.CustomOptionsAsNumpy()))
+    custom_options = bytes(tables.numbers(operator.CustomOptionsAsNumpy()))
     if operator.LargeCustomOptionsOffset() > 1:
         offset, size = operator.LargeCustomOptionsOffset(), operator.LargeCustomOptionsSize()
-        custom_options = _outside(data, offset, size).tobytes()
+        custom_options = tables.appended(operator._tab, offset, size).tobytes()
+    options, unsupported = ({}, None) if custom else read_options(operator, code)
+    called = () if custom else _CALLS.get(code, ())
+    require(options or not called, f"a {code} has no options, so it names no graph to run")
     result = FileOperator(
         code=code,
         custom=custom,
-        inputs=_numbers(operator.InputsAsNumpy()),
-        outputs=_numbers(operator.OutputsAsNumpy()),
-        intermediates=_numbers(operator.IntermediatesAsNumpy()),
-        options=_options(operator),
+        inputs=tables.numbers(operator.InputsAsNumpy()),
+        outputs=tables.numbers(operator.OutputsAsNumpy()),
+        intermediates=tables.numbers(operator.IntermediatesAsNumpy()),
+        options=options,
+        unsupported_option=unsupported,
         custom_options=custom_options,
+        calls=tuple(options[name] for name in called),
     )
-    parts = (result.inputs, result.outputs, result.intermediates, *result.options.values())
+    parts = (result.inputs, result.outputs, result.intermediates, *options.values())
     numbers = sum(len(part) for part in parts if isinstance(part, tuple | bytes))
     budget.add_held(len(custom_options) + NUMBER_BYTES * numbers)
     return result
-
-
-def _options(operator: Any) -> dict[str, Any]:
-    """The fields of the operator's options table, by their names in the generated code."""
-    table = operator.BuiltinOptions()
-    cls = getattr(tflite, _OPTIONS.get(operator.BuiltinOptionsType(), ""), None)
-    if table is None or cls is None:
-        return {}
-    options = cls()
-    options.Init(table.Bytes, table.Pos)
-    fields = {}
-    for name, member in vars(cls).items():
-        if name.endswith("AsNumpy"):
-            fields[name.removesuffix("AsNumpy")] = _numbers(member(options))
-        elif hasattr(member, "__code__") and member.__code__.co_argcount == 1:
-            fields[name] = member(options)
-    return fields

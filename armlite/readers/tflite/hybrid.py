@@ -51,5 +51,11 @@ def in_steps(node: Node, x: Tensor, axes: Any, *, symmetric: bool = False) -> tu
     return node.add(op, x, step, node.constant(0, np.int16)), step
 
 
+def rounded_rows(node: Node, x: Tensor) -> Tensor:
+    """The floats that are left of `x` once a recurrent operator has quantized each row."""
+    symmetric = not node.option("AsymmetricQuantizeInputs")
+    return scaled(node, *in_steps(node, x, -1, symmetric=symmetric))
+
+
 def scaled(node: Node, counts: Tensor, step: Tensor) -> Tensor:
     return node.add(ops.Dequantize(), counts, step, node.like(0, counts))

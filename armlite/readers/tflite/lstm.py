@@ -114,8 +114,7 @@ def basic_lstm(node: Node) -> list[Tensor]:
 
 def _product(node: Node, x: Tensor, weights: Tensor, *bias: Tensor) -> Tensor:
     if hybrid.is_hybrid(node, OUTPUT.weights):
-        symmetric = not node.option("AsymmetricQuantizeInputs")
-        x = hybrid.scaled(node, *hybrid.in_steps(node, x, -1, symmetric=symmetric))
+        x = hybrid.rounded_rows(node, x)
     return node.add(ops.FullyConnected(), x, weights, *bias)
 
 

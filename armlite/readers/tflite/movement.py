@@ -76,6 +76,7 @@ def _pad(node: Node) -> Tensor:
 
 
 def _mirror_pad(node: Node) -> Tensor:
+    require(node.option("Mode") in (0, 1), "its mode is neither REFLECT nor SYMMETRIC")
     mode: Any = "symmetric" if node.option("Mode") else "reflect"
     return node.add(ops.Pad(widths=node.values(1, "padding"), mode=mode), node.input(0))
 

@@ -30,6 +30,11 @@ def fixed_point(factor: ArrayLike) -> tuple[Array, Array]:
     return np.where(shift < -31, 0, multiplier), np.where(shift < -31, 0, shift)
 
 
+def float32_ratio(a: float, b: float, divisor: float) -> float:
+    """`a * b / divisor`, for the operators in which LiteRT takes it in float32."""
+    return float(np.float32(a) * np.float32(b) / np.float32(divisor))
+
+
 def rescale(
     node: Node,
     x: Tensor,

@@ -52,10 +52,22 @@ def _result(node: Node, x: Tensor, factor: float) -> Tensor:
     return rescale(node, x, factor, node.result, bounds=node.stored_clamp)
 
 
+def _only_shifts(node: Node) -> bool:
+    """Whether the option pot_scale_int16 applies: it needs scales that are powers of two."""
+    encodings = node.encoding(0), node.encoding(1), node.result
+    return (
+        node.option("PotScaleInt16", False)
+        and all(e.dtype == np.int16 and math.frexp(e.scale)[0] == 0.5 for e in encodings)
+        and max(node.encoding(0).scale, node.encoding(1).scale) == node.result.scale
+    )
+
+
 def _sum(kind: Any) -> IntegerForm:
     def translate(node: Node) -> Tensor | None:
         if not node.only_clamps:
             return None
+        if _only_shifts(node):  # Each input is rounded to the result's scale by itself.
+            return _result(node, node.binary(kind, *_in_units(node, _common_unit(node), 1)), 1)
         unit, left_shift = _common_unit(node), 20 if node.encoding(0).is_byte else 15
         total = node.binary(kind, *_in_units(node, unit, left_shift))
         return _result(node, total, unit / (2**left_shift * node.result.scale))

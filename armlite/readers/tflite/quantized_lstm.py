@@ -15,7 +15,7 @@ from armlite.graph.tensor import Array, Tensor
 from armlite.readers.tflite import lstm
 from armlite.readers.tflite.lstm import FORGET, INPUT, OUTPUT, UPDATE, Gate
 from armlite.readers.tflite.node import Encoding, Node
-from armlite.readers.tflite.quantization import rescale
+from armlite.readers.tflite.quantization import float32_ratio, rescale
 from armlite.readers.tflite.short_functions import sigmoid, tanh
 
 _LOW, _HIGH = -(2**15), 2**15 - 1
@@ -33,12 +33,14 @@ def integer_lstm(node: Node, x: Tensor) -> Tensor:
     def sums(x: Tensor, source: Encoding, slots: list[int], *bias: Tensor) -> Tensor:
         weights = node.concat([node.input(slot) for slot in slots], 0)
         op = ops.FullyConnected(zero_points=(source.zero_point, 0))
-        steps = [_ratio(node.encoding(slot).scale, source.scale, _SUM_STEP) for slot in slots]
+        steps = [
+            float32_ratio(node.encoding(slot).scale, source.scale, _SUM_STEP) for slot in slots
+        ]
         return rescale(node, node.add(op, x, weights, *bias), np.repeat(steps, cells))
 
     def finished(gate: Gate, total: Tensor, cell: Tensor) -> Tensor:
         if node.has(gate.peephole):
-            factor = _ratio(cell_step, node.encoding(gate.peephole).scale, _SUM_STEP)
+            factor = float32_ratio(cell_step, node.encoding(gate.peephole).scale, _SUM_STEP)
             product = node.binary("mul", cell, node.cast(node.input(gate.peephole), np.int32))
             total = _short(node, node.binary("add", total, rescale(node, product, factor)))
         return _applied(node, tanh if gate is UPDATE else sigmoid, total, 3)
@@ -60,7 +62,7 @@ def integer_lstm(node: Node, x: Tensor) -> Tensor:
         )
         emit = finished(OUTPUT, totals[OUTPUT], cell)
         product = node.binary("mul", emit, _applied(node, tanh, cell, cell_bits))
-        output = rescale(node, product, _ratio(_GATE_STEP, _GATE_STEP, hidden.scale), hidden)
+        output = rescale(node, product, float32_ratio(_GATE_STEP, _GATE_STEP, hidden.scale), hidden)
         return [_projected(node, output, hidden, state), node.cast(cell, np.int16)]
 
     bias = node.concat([node.input(gate.bias) for gate in gates], 0)
@@ -78,16 +80,12 @@ def _require_support(node: Node) -> None:
         raise UnsupportedError("it is fully quantized and its activation is not TANH")
 
 
-def _ratio(a: float, b: float, divisor: float) -> float:
-    return float(np.float32(a) * np.float32(b) / np.float32(divisor))
-
-
 def _short(node: Node, x: Tensor) -> Tensor:
     return node.clamped(x, _LOW, _HIGH)
 
 
 def _clip(node: Node, option: str, step: float, most: int) -> tuple[int, int]:
-    limit = int(min(_ratio(node.option(option), 1, step), most))
+    limit = int(min(float32_ratio(node.option(option), 1, step), most))
     return (-limit, limit) if limit > 0 else (-most - 1, most)
 
 
@@ -107,7 +105,7 @@ def _projected(node: Node, x: Tensor, hidden: Encoding, state: Encoding) -> Tens
         return x
     bias = [node.input(lstm.PROJECTION_BIAS)] if node.has(lstm.PROJECTION_BIAS) else []
     op = ops.FullyConnected(zero_points=(hidden.zero_point, 0))
-    factor = _ratio(node.encoding(lstm.PROJECTION).scale, hidden.scale, state.scale)
+    factor = float32_ratio(node.encoding(lstm.PROJECTION).scale, hidden.scale, state.scale)
     bounds = _clip(node, "ProjClip", node.result.scale, 127)
     total = node.add(op, x, node.input(lstm.PROJECTION), *bias)
     return rescale(node, total, factor, state, bounds=bounds)

@@ -1,73 +1,130 @@
 """From a parsed file to a network, with one layer for each operator."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from armlite.errors import ArmliteError, abridged, blame, listing, require
+from armlite.errors import ArmliteError, blame, listing, require
 from armlite.graph.limits import Budget, Limits
 from armlite.graph.network import Network
 from armlite.graph.op import Op
 from armlite.graph.tensor import Tensor, TensorInfo
 from armlite.ops.custom import Custom
-from armlite.readers.tflite.file import SUPPORTED_TYPES, File, FileOperator, parse
-from armlite.readers.tflite.operator import BUILTINS, CUSTOM, STATEFUL, TfliteOperator
+from armlite.readers.external import Folder
+from armlite.readers.tflite.checks import INLINED, require_room, require_support
+from armlite.readers.tflite.file import File, FileGraph, FileOperator, parse
+from armlite.readers.tflite.operator import BUILTINS, CUSTOM, TfliteOperator
 from armlite.reporting import warn
 
-__all__ = ["BUILTINS", "CUSTOM", "read_tflite"]
+__all__ = ["BUILTINS", "CUSTOM", "INLINED", "read_tflite"]
 
 
-def read_tflite(data: bytes, limits: Limits) -> Network:
-    file, network = parse(data, Budget(limits)), Network()
-    _require_support(file)
-    tensors: dict[int, Tensor] = {}
-
-    def tensor(index: int) -> Tensor:
-        if index not in tensors:
-            source = file.tensors[index]
-            if source.data is None:
-                raise ArmliteError(f"tensor {source.name!r} is read, but nothing writes it first")
-            tensors[index] = network.constant(source.data, name=source.name)
-        return tensors[index]
-
-    input_names = _port_names(file, file.inputs, "input")
-    output_names = _port_names(file, file.outputs, "output")
+def read_tflite(
+    data: bytes, folder: Folder | None, limits: Limits, signature: str | None
+) -> Network:
+    """`folder` is where the model's external buffers are."""
+    budget, network = Budget(limits), Network()
+    file = parse(data, folder, signature, budget)
+    require_support(file)
+    require_room(file, budget)
+    graph = file.graphs[file.main]
+    input_names = _port_names(graph, graph.inputs, "input")
+    output_names = _port_names(graph, graph.outputs, "output")
+    inputs = {}
     for index, name in input_names.items():
-        source = file.tensors[index]
-        tensors[index] = network.input(
+        source = graph.tensors[index]
+        inputs[index] = network.input(
             name,
             [None if size == -1 else size for size in source.signature],
             source.type,
             quantization=source.quantization,
             default_shape=source.shape,
         )
-    for operator in file.operators:
-        name = network.unused_name(_layer_name(file, operator))
-        with blame(f"operator {name!r} ({operator.code})"):
-            require(operator.outputs, "it has no output")
-            op = _layer_op(file, operator)
-            inputs = [tensor(operator.inputs[slot]) for slot in _slots(file, operator)]
-        added = network.add(op, *inputs, name=name)
-        outputs = added if isinstance(added, tuple) else (added,)
-        tensors.update(zip(operator.outputs, outputs, strict=True))
+    outputs = _Inliner(file, network).add_graph(file.main, inputs, "")
     for index, name in output_names.items():
-        network.output(name, tensor(index), quantization=file.tensors[index].quantization)
-    for signature in file.signatures:
-        if signature.graph == 0:
-            network._aliases["input"].update(_aliases(signature.inputs, input_names))
-            network._aliases["output"].update(_aliases(signature.outputs, output_names))
-    others = [signature.key for signature in file.signatures if signature.graph != 0]
-    if others:
+        network.output(name, outputs[index], quantization=graph.tensors[index].quantization)
+    for entry in file.signatures:
+        if entry.graph == file.main and signature in (None, entry.key):
+            network._aliases["input"].update(_aliases(entry.inputs, input_names))
+            network._aliases["output"].update(_aliases(entry.outputs, output_names))
+    others = [entry.key for entry in file.signatures if entry.graph != file.main]
+    if others and signature is None:
         warn(
-            "signatures", f"only the first graph is read, and not the signatures {listing(others)}"
+            "signatures",
+            f"the file's first graph is read, and not its signatures {listing(others)}; "
+            f"choose one with signature={others[0]!r}, or --signature on the command line",
         )
     return network
 
 
-def _port_names(file: File, indices: Sequence[int], role: str) -> dict[int, str]:
+class _Inliner:
+    """Adds the operators of a graph to a network, and in place of a composite those that it runs."""
+
+    def __init__(self, file: File, network: Network) -> None:
+        self._file, self._network = file, network
+        self._constants: dict[tuple[int, int], Tensor] = {}
+
+    def add_graph(
+        self, number: int, inputs: Mapping[int, Tensor], prefix: str
+    ) -> dict[int, Tensor]:
+        """Inputs and outputs go by the graph's own indices. Each layer's name gets `prefix`."""
+        graph, tensors = self._file.graphs[number], dict(inputs)
+
+        def tensor(index: int) -> Tensor:
+            return tensors[index] if index in tensors else self._constant(number, index)
+
+        for operator in graph.operators:
+            name = self._network.unused_name(prefix + graph.name_of(operator))
+            with blame(f"operator {name!r} ({operator.code})"):
+                require(operator.outputs, "it has no output")
+                operands = [tensor(operator.inputs[slot]) for slot in _slots(graph, operator)]
+                if operator.calls:
+                    _require_same_ports(graph, operator, self._file.graphs[operator.calls[0]])
+                else:
+                    op = _layer_op(graph, number, operator)
+            if operator.calls:
+                results = self._call(operator.calls[0], operands, name)
+            else:
+                added = self._network.add(op, *operands, name=name)
+                results = added if isinstance(added, tuple) else (added,)
+            tensors.update(zip(operator.outputs, results, strict=True))
+        return {index: tensor(index) for index in graph.outputs}
+
+    def _call(self, number: int, operands: Sequence[Tensor], name: str) -> tuple[Tensor, ...]:
+        graph = self._file.graphs[number]
+        outputs = self.add_graph(number, dict(zip(graph.inputs, operands, strict=True)), f"{name}/")
+        return tuple(outputs[index] for index in graph.outputs)
+
+    def _constant(self, number: int, index: int) -> Tensor:
+        """All calls of a graph share its weights."""
+        if (number, index) not in self._constants:
+            source = self._file.graphs[number].tensors[index]
+            require(
+                not source.unsupported, f"{source.unsupported} are not supported: {source.name!r}"
+            )
+            if source.data is None:
+                raise ArmliteError(f"tensor {source.name!r} is read, but nothing writes it first")
+            self._constants[number, index] = self._network.constant(source.data, name=source.name)
+        return self._constants[number, index]
+
+
+def _require_same_ports(graph: FileGraph, operator: FileOperator, called: FileGraph) -> None:
+    """Values pass as they are stored, so each side has its own quantization, as in LiteRT."""
+    for role, outer, inner in (
+        ("inputs", operator.inputs, called.inputs),
+        ("outputs", operator.outputs, called.outputs),
+    ):
+        given = ["absent" if index == -1 else graph.tensors[index].type for index in outer]
+        wanted = [called.tensors[index].type for index in inner]
+        require(
+            given == wanted,
+            f"its {role} are {listing(given)}, but those of its graph are {listing(wanted)}",
+        )
+
+
+def _port_names(graph: FileGraph, indices: Sequence[int], role: str) -> dict[int, str]:
     """A file's tensors need have no names, nor different ones."""
     indices_by_name: dict[str, int] = {}
     for index in dict.fromkeys(indices):
-        name = file.tensors[index].name or f"{role}_{index}"
+        name = graph.tensors[index].name or f"{role}_{index}"
         while name in indices_by_name:
             name = f"{name}_{index}"
         indices_by_name[name] = index
@@ -80,21 +137,16 @@ def _aliases(indices: Mapping[str, int], names: Mapping[int, str]) -> dict[str, 
     return {alias: names[index] for alias, index in indices.items()}
 
 
-def _layer_name(file: File, operator: FileOperator) -> str:
-    name = file.tensors[operator.outputs[0]].name if operator.outputs else ""
-    return name or operator.code.lower()
-
-
-def _slots(file: File, operator: FileOperator) -> tuple[int, ...]:
+def _slots(graph: FileGraph, operator: FileOperator) -> tuple[int, ...]:
     """The slots that hold a tensor other than a variable."""
     inputs = enumerate(operator.inputs)
-    return tuple(slot for slot, i in inputs if i != -1 and not file.tensors[i].variable)
+    return tuple(slot for slot, i in inputs if i != -1 and not graph.tensors[i].variable)
 
 
-def _layer_op(file: File, operator: FileOperator) -> Op:
-    slots = _slots(file, operator)
-    labels = tuple(None if i == -1 else file.tensors[i].quantization for i in operator.inputs)
-    outputs = [file.tensors[index] for index in operator.outputs]
+def _layer_op(graph: FileGraph, number: int, operator: FileOperator) -> Op:
+    slots = _slots(graph, operator)
+    labels = tuple(None if i == -1 else graph.tensors[i].quantization for i in operator.inputs)
+    outputs = [graph.tensors[index] for index in operator.outputs]
     if operator.custom and operator.code not in CUSTOM:
         return Custom(
             code=operator.code,
@@ -102,50 +154,21 @@ def _layer_op(file: File, operator: FileOperator) -> Op:
             declared_outputs=tuple(TensorInfo(tensor.shape, tensor.type) for tensor in outputs),
             input_quantizations=tuple(labels[slot] for slot in slots),
         )
+    scope = f"{number}." if number else ""  # A variable belongs to its graph, not to one call.
     return TfliteOperator(
         code=operator.code,
         options=tuple(operator.options.items()),
         custom_options=operator.custom_options,
         slots=slots,
         states=tuple(
-            (slot, f"{file.tensors[index].name}#{index}", file.tensors[index].type)
+            (slot, f"{graph.tensors[index].name}#{scope}{index}", graph.tensors[index].type)
             for slot, index in enumerate(operator.inputs)
             if index != -1 and slot not in slots
         ),
         input_quantizations=labels,
         intermediate_quantizations=tuple(
-            file.tensors[index].quantization for index in operator.intermediates
+            graph.tensors[index].quantization for index in operator.intermediates
         ),
         output_types=tuple(tensor.type for tensor in outputs),
         output_quantizations=tuple(tensor.quantization for tensor in outputs),
     )
-
-
-def _require_support(file: File) -> None:
-    """List every unknown operator and type. What depends on shapes shows in `specialize`."""
-    unsupported: dict[str, list[str]] = defaultdict(list)
-    plugged: dict[str, list[str]] = defaultdict(list)
-    for tensor in (file.tensors[index] for index in file.inputs):
-        if tensor.type not in SUPPORTED_TYPES:
-            unsupported[f"an input of type {tensor.type}"].append(repr(tensor.name))
-        elif tensor.variable:
-            unsupported["an input that is also a variable"].append(repr(tensor.name))
-    for operator in file.operators:
-        name, fault = repr(_layer_name(file, operator)), _fault(file, operator)
-        if fault is not None:
-            unsupported[fault].append(name)
-        elif operator.custom and operator.code not in CUSTOM:
-            plugged[f"the custom operator {operator.code}, unless a plugin maps it"].append(name)
-    lines = [f"  {what}: {abridged(names, 2)}" for what, names in (unsupported | plugged).items()]
-    require(not unsupported, "\n".join(["it needs what is not supported:", *lines]))
-
-
-def _fault(file: File, operator: FileOperator) -> str | None:
-    if not operator.custom and operator.code not in BUILTINS:
-        return operator.code
-    for tensor in (file.tensors[i] for i in (*operator.inputs, *operator.outputs) if i != -1):
-        if tensor.type not in SUPPORTED_TYPES:
-            return f"{operator.code} on {tensor.type} tensors"
-        if tensor.variable and operator.code not in STATEFUL:
-            return f"{operator.code} on tensors that keep state"
-    return None

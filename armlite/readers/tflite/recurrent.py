@@ -7,6 +7,7 @@ from armlite.ops.checks import require_rank
 from armlite.readers.tflite.lstm import basic_lstm, float_lstm
 from armlite.readers.tflite.node import Node, Translator
 from armlite.readers.tflite.quantized_lstm import integer_lstm
+from armlite.readers.tflite.svdf import svdf
 
 
 def _over_time(node: Node, x: Tensor) -> Tensor:
@@ -28,4 +29,8 @@ def _sequence(node: Node) -> Tensor:
     return node.move_axis(_over_time(node, node.move_axis(x, 1, 0)), 0, 1)
 
 
-BUILTINS: dict[str, Translator] = {"LSTM": _one_step, "UNIDIRECTIONAL_SEQUENCE_LSTM": _sequence}
+BUILTINS: dict[str, Translator] = {
+    "LSTM": _one_step,
+    "SVDF": svdf,
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": _sequence,
+}

@@ -1,0 +1,81 @@
+"""What is checked of a parsed file before any layer is made."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from armlite.errors import abridged, require
+from armlite.graph.limits import NUMBER_BYTES, Budget
+from armlite.readers.tflite.file import File, FileGraph, FileOperator
+from armlite.readers.tflite.operator import BUILTINS, CUSTOM, STATEFUL
+
+INLINED = frozenset({"STABLEHLO_COMPOSITE"})
+"""The operators that the reader replaces with the graph that they call."""
+
+
+def require_support(file: File) -> None:
+    """List every unknown operator and type. What depends on shapes shows in `specialize`."""
+    unsupported: dict[str, list[str]] = defaultdict(list)
+    plugged: dict[str, list[str]] = defaultdict(list)
+    main = file.graphs[file.main]
+    for tensor in (main.tensors[index] for index in main.inputs):
+        if tensor.unsupported:
+            unsupported[f"{tensor.unsupported} as inputs"].append(repr(tensor.name))
+        elif tensor.variable:
+            unsupported["an input that is also a variable"].append(repr(tensor.name))
+    for graph in file.graphs.values():
+        for operator in graph.operators:
+            name, fault = repr(graph.name_of(operator)), _fault(graph, operator)
+            if fault is not None:
+                unsupported[fault].append(name)
+            elif operator.custom and operator.code not in CUSTOM:
+                what = f"the custom operator {operator.code}, unless a plugin maps it"
+                plugged[what].append(name)
+    lines = [f"  {what}: {abridged(names, 2)}" for what, names in (unsupported | plugged).items()]
+    require(not unsupported, "\n".join(["it needs what is not supported:", *lines]))
+
+
+def _fault(graph: FileGraph, operator: FileOperator) -> str | None:
+    if not (operator.custom or operator.code in BUILTINS or operator.code in INLINED):
+        return operator.code
+    if operator.unsupported_option:
+        return f"{operator.code} with {operator.unsupported_option}"
+    for tensor in (graph.tensors[i] for i in (*operator.inputs, *operator.outputs) if i != -1):
+        if tensor.unsupported:
+            return f"{operator.code} on {tensor.unsupported}"
+        if tensor.variable and (operator.custom or operator.code not in STATEFUL):
+            return f"{operator.code} on tensors that keep state"
+    return None
+
+
+class _Size(NamedTuple):
+    """What a graph comes to when every call in it is written out."""
+
+    operators: int
+    nbytes: int
+    depth: int
+
+
+def require_room(file: File, budget: Budget) -> None:
+    """Refuse calls that never end, and those that would pass a limit once they are written out."""
+    sizes: dict[int, _Size] = {}
+
+    def measure(number: int, callers: tuple[int, ...]) -> _Size:
+        require(number not in callers, f"its graph {number} calls itself, directly or in a cycle")
+        budget.check_nesting(len(callers))
+        if number not in sizes:
+            graph, operators, nbytes, depth = file.graphs[number], 0, 0, 0
+            for op in graph.operators:
+                name = len(graph.name_of(op)) + 1
+                operators += 1
+                nbytes += name + NUMBER_BYTES * len((*op.inputs, *op.outputs, *op.intermediates))
+                for inner in (measure(called, (*callers, number)) for called in op.calls):
+                    operators += inner.operators
+                    nbytes += inner.nbytes + name * inner.operators  # Their names start with its.
+                    depth = max(depth, inner.depth + 1)
+            sizes[number] = _Size(operators, nbytes, depth)
+        return sizes[number]
+
+    size = measure(file.main, ())
+    budget.check_nesting(size.depth)
+    budget.expect_layers(size.operators - sum(len(g.operators) for g in file.graphs.values()))
+    budget.add_held(size.nbytes)

@@ -1,0 +1,157 @@
+"""The tensors of a .tflite file: their types, their quantization and their data."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tflite
+
+from armlite.errors import blame, require
+from armlite.graph.limits import NUMBER_BYTES, Budget
+from armlite.graph.tensor import Array, Quantization, Shape
+from armlite.readers.external import FileRange, Folder, locate, read_range
+from armlite.readers.tflite import tables
+from armlite.readers.tflite.sparse import densify
+
+TYPES = {code: name.lower() for code, name in tables.names(tflite.TensorType).items()}
+TYPES |= {19: "int2", 20: "uint4", 21: "float8_e4m3fn", 22: "float8_e5m2"}
+_PLAIN = frozenset(np.dtype(code).name for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".split())  # noqa: SIM905
+# Constants of these types are widened to bytes. Each has its bits, and the type of those bytes.
+_PACKED = {"int2": (2, "int8"), "int4": (4, "int8"), "uint4": (4, "uint8")}
+_DETAILS = {1: "custom", 2: "blockwise", 3: "multi-axis"}
+
+_TENSOR_EXTERNAL_BUFFER, _MODEL_EXTERNAL_GROUPS, _MODEL_EXTERNAL_BUFFERS = 10, 8, 9
+_QUANTIZATION_FIELDS = 7
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileTensor:
+    name: str
+    shape: Shape
+    signature: Shape
+    """The shape with -1 where it is open."""
+    type: str
+    quantization: Quantization | None
+    data: Array | None
+    variable: bool
+    unsupported: str | None
+    """What keeps it from being used, in the form "complex64 tensors"."""
+
+
+class Buffers:
+    """The bytes of a model's constants: in the flatbuffer, after it, or in other files."""
+
+    def __init__(self, model: Any, folder: Folder | None) -> None:
+        self._inside = [_inside(buffer) for buffer in tables.children(model, "Buffers")]
+        self._groups = tables.children_at(model._tab, _MODEL_EXTERNAL_GROUPS)
+        self._external: dict[int, Any] = {}
+        for entry in tables.children_at(model._tab, _MODEL_EXTERNAL_BUFFERS):
+            self._external.setdefault(tables.scalar_at(entry, 0, "uint32"), entry)
+        self._folder = folder
+
+    def find(self, tensor: Any) -> Array | FileRange | None:
+        # Buffer 0 stands for no data, whatever it holds.
+        inside = self._inside[tensor.Buffer()] if tensor.Buffer() else None
+        number = tables.scalar_at(tensor._tab, _TENSOR_EXTERNAL_BUFFER, "uint32")
+        if not number:
+            return inside
+        require(inside is None, "it has both a buffer and an external buffer")
+        require(number in self._external, f"the file does not list its external buffer {number}")
+        entry = self._external[number]
+        group, packing = tables.scalar_at(entry, 1, "uint32"), tables.text_at(entry, 4)
+        require(group < len(self._groups), f"the file has no external buffer group {group}")
+        require(
+            packing in ("", "unpacked"),
+            f"its external buffer has the packing {packing!r}, and only 'unpacked' is read",
+        )
+        offset, length = (tables.scalar_at(entry, slot, "uint64") for slot in (2, 3))
+        return locate(self._folder, tables.text_at(self._groups[group], 0), offset, length)
+
+
+def _inside(buffer: Any) -> Array | None:
+    if buffer.Offset() > 1:
+        return tables.appended(buffer._tab, buffer.Offset(), buffer.Size())
+    return buffer.DataAsNumpy() if buffer.DataLength() else None
+
+
+def read_tensor(tensor: Any, buffers: Buffers, budget: Budget) -> FileTensor:
+    name, shape = tables.text(tensor.Name()), tables.numbers(tensor.ShapeAsNumpy())
+    kind = TYPES.get(tensor.Type(), f"type {tensor.Type()}")
+    with blame(f"tensor {name!r}"):
+        stored = buffers.find(tensor)
+        held = _PACKED[kind][1] if kind in _PACKED and stored is not None else kind
+        itemsize = np.dtype(held).itemsize if held in _PLAIN else 1
+        budget.check_shape(shape, itemsize)
+        budget.add_held(len(name) + (0 if stored is None else itemsize * abs(math.prod(shape))))
+        if isinstance(stored, FileRange):
+            budget.check_shape([stored.length], 1)
+    unsupported, data = _unsupported(tensor, held, stored is not None), None
+    if unsupported is None and stored is not None:
+        data = _values(name, stored, kind, shape, tensor.Sparsity())
+    elif unsupported is None and math.prod(shape) == 0:
+        data = np.empty(shape, kind)
+    signature = tables.numbers(tensor.ShapeSignatureAsNumpy())
+    labelled = unsupported is None and "int" in kind
+    label = _quantization(tensor.Quantization(), len(shape)) if labelled else None
+    budget.add_held(NUMBER_BYTES * (len(signature) + (2 * len(label.scales) if label else 0)))
+    return FileTensor(
+        name=name,
+        shape=shape,
+        signature=signature if len(signature) == len(shape) else shape,
+        type=held,
+        quantization=label,
+        data=data,
+        variable=bool(tensor.IsVariable()),
+        unsupported=unsupported,
+    )
+
+
+def _unsupported(tensor: Any, kind: str, has_data: bool) -> str | None:
+    table = tensor.Quantization()
+    if table is not None and table.DetailsType():
+        return f"tensors with {_DETAILS.get(table.DetailsType(), 'an unknown')} quantization"
+    if table is not None and tables.has_fields_from(table._tab, _QUANTIZATION_FIELDS):
+        return "tensors with a field of QuantizationParameters that is newer than this armlite"
+    if tensor.IsVariable() and has_data:
+        return "variable tensors that have data"
+    return None if kind in _PLAIN else f"{kind} tensors"
+
+
+def _values(name: str, stored: Array | FileRange, kind: str, shape: Shape, sparsity: Any) -> Array:
+    bits = _PACKED[kind][0] if kind in _PACKED else 8 * np.dtype(kind).itemsize
+    if sparsity is None:
+        count = math.prod(shape)
+        needed = -(-count * bits // 8)
+        size = stored.length if isinstance(stored, FileRange) else len(stored)
+        # As in LiteRT, padding may follow the values.
+        if min(shape, default=0) < 0 or size < needed:
+            raise ValueError(f"the {size} bytes of tensor {name!r} do not fill the shape {shape}")
+        stored = (
+            stored._replace(length=needed) if isinstance(stored, FileRange) else stored[:needed]
+        )
+    raw = np.frombuffer(read_range(stored), np.uint8) if isinstance(stored, FileRange) else stored
+    values = _unpacked(raw, *_PACKED[kind]) if kind in _PACKED else raw.view(kind)
+    return values[:count].reshape(shape) if sparsity is None else densify(values, shape, sparsity)
+
+
+def _unpacked(packed: Array, bits: int, kind: str) -> Array:
+    """One value to a byte. Each packed byte has its earliest value in its lowest bits."""
+    on_top = np.stack([packed << shift for shift in range(8 - bits, -1, -bits)], axis=-1)
+    values: Array = on_top.view(kind) >> (8 - bits)
+    return values.reshape(-1)
+
+
+def _quantization(table: Any, rank: int) -> Quantization | None:
+    scales = () if table is None else tables.numbers(table.ScaleAsNumpy())
+    if not any(scales):
+        return None
+    zero_points = tables.numbers(table.ZeroPointAsNumpy()) or (0,)
+    zero_points *= len(scales) if len(zero_points) == 1 else 1
+    if len(zero_points) != len(scales) or not all(0 <= scale < math.inf for scale in scales):
+        raise ValueError("a tensor's scales and zero points are not valid")
+    # Old converters gave a depthwise convolution's bias the axis of its weights.
+    axis = 0 if rank == 1 else table.QuantizedDimension()
+    return Quantization(
+        scales=scales, zero_points=zero_points, axis=axis if len(scales) > 1 else None
+    )
