@@ -5,7 +5,7 @@ import os
 import stat
 import sys
 from pathlib import Path
-from typing import Any, BinaryIO, Protocol
+from typing import Any, BinaryIO, Protocol, cast
 
 from armlite.errors import ArmliteError, blame, require
 from armlite.graph.limits import NO_LIMITS, Budget, Limits, check_limits
@@ -95,10 +95,10 @@ def content_of(source: Source, limits: Limits = NO_LIMITS) -> bytes:
                 return file.read()
         except OSError as error:
             raise ArmliteError(error.strerror) from error
-    if not hasattr(source, "read"):
-        raise ArmliteError(
-            f"expected a path, bytes or a binary stream, not a {type(source).__name__}"
-        )
-    data: bytes = source.read()
+    require(
+        hasattr(source, "read"),
+        f"expected a path, bytes or a binary stream, not a {type(source).__name__}",
+    )
+    data = cast(BinaryIO, source).read()
     require(isinstance(data, bytes), "the stream must be opened in binary mode")
     return data

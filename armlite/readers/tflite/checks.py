@@ -24,7 +24,7 @@ def require_support(file: File) -> None:
             unsupported["an input that is also a variable"].append(repr(tensor.name))
     for graph in file.graphs.values():
         for operator in graph.operators:
-            name, fault = repr(graph.name_of(operator)), _fault(graph, operator)
+            name, fault = repr(graph.name_of(operator)), _fault(graph, operator, graph is main)
             if fault is not None:
                 unsupported[fault].append(name)
             elif operator.custom and operator.code not in CUSTOM:
@@ -34,7 +34,7 @@ def require_support(file: File) -> None:
     require(not unsupported, "\n".join(["it needs what is not supported:", *lines]))
 
 
-def _fault(graph: FileGraph, operator: FileOperator) -> str | None:
+def _fault(graph: FileGraph, operator: FileOperator, in_main: bool) -> str | None:
     if not (operator.custom or operator.code in BUILTINS or operator.code in INLINED):
         return operator.code
     if operator.unsupported_option:
@@ -42,6 +42,8 @@ def _fault(graph: FileGraph, operator: FileOperator) -> str | None:
     for tensor in (graph.tensors[i] for i in (*operator.inputs, *operator.outputs) if i != -1):
         if tensor.unsupported:
             return f"{operator.code} on {tensor.unsupported}"
+        if tensor.variable and not in_main:  # LiteRT does not keep it from one call to the next.
+            return f"{operator.code} on tensors that keep state, inside a composite"
         if tensor.variable and (operator.custom or operator.code not in STATEFUL):
             return f"{operator.code} on tensors that keep state"
     return None

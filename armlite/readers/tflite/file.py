@@ -92,13 +92,18 @@ def _parse(data: bytes, folder: Folder | None, signature: str | None, budget: Bu
     buffers = Buffers(model, folder)
     codes = [_code(code) for code in tables.children(model, "OperatorCodes")]
     graphs: dict[int, FileGraph] = {}
-    wanted = [main]
+    wanted, entries = [main], 0
     while wanted:
         number = wanted.pop()
         if not 0 <= number < len(stored):
             raise IndexError(f"it refers to graph {number}, which it does not have")
         if number not in graphs:
-            graphs[number] = _graph(stored[number], buffers, codes, budget)
+            table = stored[number]
+            # Each takes 4 bytes, unless graphs share their lists so that a small file takes hours.
+            entries += table.TensorsLength() + table.InputsLength() + table.OutputsLength()
+            if entries > len(data) // 4:
+                raise ValueError(f"its graphs claim {entries} tensors")
+            graphs[number] = _graph(table, buffers, codes, budget)
             wanted += [called for op in graphs[number].operators for called in op.calls]
     return File(graphs=graphs, main=main, signatures=signatures)
 
@@ -120,8 +125,6 @@ def _graph(
         inputs=tables.numbers(table.InputsAsNumpy()),
         outputs=tables.numbers(table.OutputsAsNumpy()),
     )
-    # Any number of graphs can be one table, so even those with nothing in them count.
-    budget.add_held(NUMBER_BYTES * sum(map(len, (graph.tensors, graph.inputs, graph.outputs))))
     read = [index for op in graph.operators for index in op.inputs if index != -1]
     written = [index for op in graph.operators for index in (*op.outputs, *op.intermediates)]
     used = (*graph.inputs, *graph.outputs, *read, *written)

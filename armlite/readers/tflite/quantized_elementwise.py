@@ -101,7 +101,9 @@ def _squared_difference(node: Node) -> Tensor:
 
 def _comparison(kind: Any) -> IntegerForm:
     def translate(node: Node) -> Tensor | None:
-        if not (node.encoding(0).is_byte and node.encoding(1).is_byte):
+        # LiteRT tests equality in steps of 1/256, even on int16.
+        coarse = kind in ("equal", "not_equal")
+        if not all(e.is_byte or (coarse and e.is_quantized) for e in map(node.encoding, (0, 1))):
             return None
         return node.compare(kind, *_in_units(node, 1, 8))
 

@@ -56,7 +56,7 @@ def read_tflite(
 
 
 class _Inliner:
-    """Adds the operators of a graph to a network, and in place of a composite those that it runs."""
+    """Adds a graph's operators to a network, with each composite replaced by its decomposition."""
 
     def __init__(self, file: File, network: Network) -> None:
         self._file, self._network = file, network
@@ -79,7 +79,7 @@ class _Inliner:
                 if operator.calls:
                     _require_same_ports(graph, operator, self._file.graphs[operator.calls[0]])
                 else:
-                    op = _layer_op(graph, number, operator)
+                    op = _layer_op(graph, operator)
             if operator.calls:
                 results = self._call(operator.calls[0], operands, name)
             else:
@@ -143,7 +143,7 @@ def _slots(graph: FileGraph, operator: FileOperator) -> tuple[int, ...]:
     return tuple(slot for slot, i in inputs if i != -1 and not graph.tensors[i].variable)
 
 
-def _layer_op(graph: FileGraph, number: int, operator: FileOperator) -> Op:
+def _layer_op(graph: FileGraph, operator: FileOperator) -> Op:
     slots = _slots(graph, operator)
     labels = tuple(None if i == -1 else graph.tensors[i].quantization for i in operator.inputs)
     outputs = [graph.tensors[index] for index in operator.outputs]
@@ -154,14 +154,13 @@ def _layer_op(graph: FileGraph, number: int, operator: FileOperator) -> Op:
             declared_outputs=tuple(TensorInfo(tensor.shape, tensor.type) for tensor in outputs),
             input_quantizations=tuple(labels[slot] for slot in slots),
         )
-    scope = f"{number}." if number else ""  # A variable belongs to its graph, not to one call.
     return TfliteOperator(
         code=operator.code,
         options=tuple(operator.options.items()),
         custom_options=operator.custom_options,
         slots=slots,
         states=tuple(
-            (slot, f"{graph.tensors[index].name}#{scope}{index}", graph.tensors[index].type)
+            (slot, f"{graph.tensors[index].name}#{index}", graph.tensors[index].type)
             for slot, index in enumerate(operator.inputs)
             if index != -1 and slot not in slots
         ),
