@@ -1,12 +1,10 @@
 """What a TFLite file holds besides its operators, and what shows only at run time."""
 
 import io
-import logging
 import zipfile
 
+import numpy as np
 import pytest
-from ai_edge_litert import schema_py_generated as schema
-from ai_edge_litert.interpreter import Interpreter
 
 import armlite
 from armlite import ArmliteError
@@ -47,41 +45,6 @@ def test_appended_metadata_is_passed_over():
     with zipfile.ZipFile(stream, "a") as archive:
         archive.writestr("labels.txt", "one\ntwo\nthree\n")
     assert_runs_like_litert(stream.getvalue(), m.feeds)
-
-
-def sign(m, key, graph, inputs, outputs):
-    def entries(indices):
-        made = [schema.TensorMapT() for _ in indices]
-        for entry, name in zip(made, indices, strict=True):
-            entry.name, entry.tensorIndex = name, indices[name]
-        return made
-
-    signature = schema.SignatureDefT()
-    signature.signatureKey, signature.subgraphIndex = key, graph
-    signature.inputs, signature.outputs = entries(inputs), entries(outputs)
-    m.model.signatureDefs = [*(m.model.signatureDefs or []), signature]
-
-
-def test_inputs_go_by_their_signature_names_too():
-    m = ModelWriter()
-    a, b = m.input(3), m.input(3)
-    sign(m, "serving_default", 0, {"right": b, "left": a}, {"gap": m.add("SUB", [a, b], "Sub")})
-    feeds = {"left": m.feeds["t0"], "right": m.feeds["t1"]}
-    expected = Interpreter(model_content=m.to_bytes()).get_signature_runner()(**feeds)
-    with load_on("reference", m.to_bytes()) as model:
-        assert (list(model.inputs), list(model.outputs)) == (["t0", "t1"], ["t2"])
-        assert_close(model.run(feeds), {"t2": expected["gap"]})
-
-
-def test_signatures_of_other_graphs_are_reported(caplog):
-    m = dense()
-    m.model.subgraphs.append(m.graph)
-    sign(m, "train", 1, {"x": 0}, {"y": 3})
-    sign(m, "infer", 0, {"x": 0}, {"y": 3})
-    with caplog.at_level(logging.WARNING, "armlite"):
-        armlite.read(m.to_bytes())
-    assert "'train'" in caplog.text
-    assert "infer" not in caplog.text
 
 
 def test_quantized_ends_are_labelled():
@@ -127,14 +90,16 @@ def test_attributes_follow_each_shape(build, shapes, ranged):
 
 
 @pytest.mark.parametrize("kind", ["float", "integer"])
-def test_reset_gives_the_state_of_a_new_interpreter(kind):
+@pytest.mark.parametrize("code", ["LSTM", "SVDF"])
+def test_reset_gives_the_state_of_a_new_interpreter(code, kind):
     m = ModelWriter()
-    recurrent.lstm(m, "LSTM", kind, ())
+    recurrent.lstm(m, code, kind, ()) if code == "LSTM" else recurrent.svdf(m, kind)
     with load_on("reference", m.to_bytes()) as model:
         for _ in range(2):
             oracle = litert_runner(m.to_bytes(), xnnpack=False)
-            for _ in range(3):
-                assert_close(model.run(m.feeds), oracle(m.feeds))
+            for turn in range(5):  # More than an SVDF remembers.
+                feeds = {name: np.roll(array, turn) for name, array in m.feeds.items()}
+                assert_close(model.run(feeds), oracle(feeds))
             model.reset_state()
 
 
@@ -189,6 +154,8 @@ def with_weights(source, stored):
         (with_weights(Encoding("int8", [0.1, 0.2]), INT8), "other than its weights"),
         (with_weights(Encoding("int8", -0.1), INT8), "scales and zero points are not valid"),
         (lambda m: recurrent.lstm(m, "LSTM", "integer", ["norm"]), "layer normalization"),
+        (lambda m: recurrent.svdf(m, "integer", activation=3), "other than RELU"),
+        (lambda m: recurrent.svdf(m, "float", rank=0), "rank 0 does not divide"),
         (lambda m: m.add("NEG", [m.variable(3)]), "tensors that keep state"),
         (lambda m: detection.detector(m, num_classes=9), "9 classes"),
         (

@@ -73,6 +73,7 @@ ON_OPENCL = {
     """,
     "state": """
         LSTM-hybrid-plain LSTM-integer-everything UNIDIRECTIONAL_SEQUENCE_LSTM-float-everything
+        SVDF-float-plain SVDF-hybrid-plain SVDF-integer-plain
     """,
     "through-floats": "CONV_2D-int16-channel-valid RESIZE_BILINEAR-int16-0-1-21",
 }

@@ -1,11 +1,13 @@
 """Writing small .tflite files, and running files with LiteRT as the oracle."""
 
+import copy
 from typing import Any, NamedTuple
 
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from flatbuffers import flexbuffers
 
 
 class Encoding(NamedTuple):
@@ -50,17 +52,28 @@ def _type_name(dtype):
 class ModelWriter:
     """A tensor is known by its index. Outputs are declared without shapes, which readers infer.
 
-    A `dtype` is the name of a type, or an `Encoding`.
+    A `dtype` is the name of a type, or an `Encoding`. `code_fields` says where an operator's code
+    goes: in the "new" field as with ai-edge-quantizer, the "old" one as with the first converters,
+    or "both". A field that has its default is left out of the file.
     """
 
-    def __init__(self):
-        self.graph = schema.SubGraphT()
-        self.graph.tensors, self.graph.operators, self.graph.inputs = [], [], []
-        self.model = schema.ModelT()
-        self.model.version, self.model.subgraphs = 3, [self.graph]
+    def __init__(self, code_fields="new"):
+        self.model, self.code_fields = schema.ModelT(), code_fields
+        self.model.version, self.model.subgraphs = 3, []
         self.model.buffers, self.model.operatorCodes = [schema.BufferT()], []
-        self.feeds = {}
         self.random = np.random.default_rng(0)
+        self._start_graph()
+
+    def _start_graph(self):
+        self.graph, self.number, self.feeds = schema.SubGraphT(), len(self.model.subgraphs), {}
+        self.graph.tensors, self.graph.operators, self.graph.inputs = [], [], []
+        self.model.subgraphs.append(self.graph)
+
+    def subgraph(self):
+        """A writer of another graph of this file."""
+        other = copy.copy(self)
+        other._start_graph()
+        return other
 
     def tensor(self, shape=(), dtype="float32", signature=None):
         tensor = schema.TensorT()
@@ -122,9 +135,12 @@ class ModelWriter:
 
     def add(self, code, inputs, options=None, *, count=1, dtype="float32", custom=None, **fields):
         entry, operator = schema.OperatorCodeT(), schema.OperatorT()
-        entry.builtinCode = getattr(schema.BuiltinOperator, code if custom is None else "CUSTOM")
+        number = getattr(schema.BuiltinOperator, code if custom is None else "CUSTOM")
+        if self.code_fields != "old" or number >= 127:
+            entry.builtinCode = number
+        if self.code_fields != "new":
+            entry.deprecatedBuiltinCode = min(number, 127)
         entry.version = 2 if code == "BROADCAST_TO" else 1  # LiteRT has withdrawn its first.
-        entry.deprecatedBuiltinCode = min(entry.builtinCode, 127)
         if custom is not None:
             entry.customCode, operator.customOptions = code, list(custom)
         if options is not None:
@@ -140,6 +156,37 @@ class ModelWriter:
         self.model.operatorCodes.append(entry)
         self.graph.operators.append(operator)
         return operator.outputs[0]
+
+    def composite(self, body, inputs, **keywords):
+        """A STABLEHLO_COMPOSITE whose decomposition is the graph of the writer `body`."""
+        result = self.add("STABLEHLO_COMPOSITE", inputs, **keywords)
+        operator, options = self.graph.operators[-1], schema.StableHLOCompositeOptionsT()
+        options.name, options.decompositionSubgraphIndex = "test.composite", body.number
+        options.compositeAttributes = list(flexbuffers.Dumps({}))
+        operator.builtinOptions2Type = schema.BuiltinOptions2.StableHLOCompositeOptions
+        operator.builtinOptions2 = options
+        return result
+
+    def sign(self, key, inputs, outputs):
+        """Give this graph a signature. `inputs` and `outputs` map its names to tensors."""
+        signature = schema.SignatureDefT(signatureKey=key, subgraphIndex=self.number)
+        signature.inputs, signature.outputs = (
+            [schema.TensorMapT(name, index) for name, index in side.items()]
+            for side in (inputs, outputs)
+        )
+        self.model.signatureDefs = [*(self.model.signatureDefs or []), signature]
+
+    def leave_out_defaults(self):
+        """Drop the tables and vectors that say nothing, which a reader must then do without."""
+        for operator in self.graph.operators:
+            fields = vars(operator.builtinOptions) if operator.builtinOptions else {}
+            if all(
+                value is None or (np.isscalar(value) and not value) for value in fields.values()
+            ):
+                operator.builtinOptionsType, operator.builtinOptions = 0, None
+        for tensor in self.graph.tensors:
+            tensor.shape = tensor.shape or None
+        self.graph.inputs = self.graph.inputs or None
 
     def declare(self, index, *shape):
         """Give an output its shape, where LiteRT takes the file's word for it."""

@@ -58,13 +58,25 @@ _GRAPHS = (
 
 @functools.cache
 def tflite_files():
-    """One for each case of the reader's tests."""
+    """One for each case of the reader's tests, and one of several graphs."""
     files = []
     for case in CASES.values():
         writer = ModelWriter()
         case.build(writer)
         files.append(writer.to_bytes())
-    return [data for data in files if len(data) < _LARGEST]
+    return [data for data in (*files, _composites()) if len(data) < _LARGEST]
+
+
+def _composites():
+    """One inside another, twice, in a file with two signatures."""
+    main = ModelWriter()
+    middle, inner = main.subgraph(), main.subgraph()
+    inner.add("MUL", [inner.input(3), inner.weights(3)], "Mul")
+    middle.composite(inner, [middle.composite(inner, [middle.input(3)])])
+    main.composite(middle, [main.input(3)])
+    for key, writer in (("main", main), ("inner", inner)):
+        writer.sign(key, {"x": writer.graph.inputs[0]}, {"y": writer.graph.outputs[0]})
+    return main.to_bytes()
 
 
 def onnx_graphs():

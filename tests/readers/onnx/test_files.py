@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import os
 import sys
 
 import numpy as np
@@ -22,7 +23,7 @@ def save(folder, **entries):
     tensor.data_location = onnx.TensorProto.EXTERNAL
     for key, value in entries.items():
         tensor.external_data.add(key=key, value=str(value))
-    folder.mkdir(exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     (folder / "weights.bin").write_bytes(WEIGHTS.tobytes())
     (folder / "model.data").write_bytes(model.SerializeToString())
     return folder / "model.data"
@@ -68,6 +69,92 @@ def test_external_data_outside_the_folder_is_refused(tmp_path, location):
 def test_external_data_that_is_not_there(tmp_path, entries, message):
     with pytest.raises(armlite.ArmliteError, match=message):
         armlite.read(save(tmp_path, **entries))
+
+
+def cached(root, subfolder="", shared=()):
+    """The Hugging Face cache. The files named in `shared` are in the store of the whole cache."""
+    source = save(root / "download", location="weights.bin").parent
+    blobs, snapshot = root / "models--a--b/blobs", root / "models--a--b/snapshots/main" / subfolder
+    for folder in (blobs, snapshot):
+        folder.mkdir(parents=True)
+    for number, name in enumerate(("model.data", "weights.bin")):
+        blob = stored = blobs / f"etag{number}"
+        if name in shared:
+            stored = root / f"blobs/0{number}/hash"
+            stored.parent.mkdir(parents=True)
+            (root / "blobs/.huggingface-shared-blobs").write_text("1\n")
+            blob.symlink_to(os.path.relpath(stored, blobs))
+        (source / name).rename(stored)
+        (snapshot / name).symlink_to(os.path.relpath(blob, snapshot))
+    return snapshot / "model.data"
+
+
+@pytest.mark.parametrize("subfolder", ["", "onnx"])
+@pytest.mark.parametrize(
+    "shared", [(), ("weights.bin",), ("model.data",), ("model.data", "weights.bin")]
+)
+def test_external_data_in_the_hugging_face_cache(tmp_path, subfolder, shared):
+    cached(tmp_path / "hub", subfolder, shared)
+    (tmp_path / "moved").symlink_to(tmp_path / "hub")
+    for root in ("hub", "moved"):
+        path = tmp_path / root / "models--a--b/snapshots/main" / subfolder / "model.data"
+        assert_close(run(path, {"in0": X}), [X @ WEIGHTS])
+
+
+@pytest.mark.parametrize(
+    ("link", "target"),
+    [
+        ("snapshots/main/weights.bin", "secret"),
+        ("snapshots/main/weights.bin", "models--a--b/secret"),
+        ("snapshots/main/weights.bin", "models--c--d/blobs/etag1"),
+        ("snapshots/main/weights.bin", "blobs/00/hash"),
+        ("blobs/etag1", "secret"),
+        ("blobs/etag1", "blobs/00/hash"),  # No marker says that this is the cache's store.
+    ],
+)
+def test_link_that_leads_out_of_the_blobs_is_refused(tmp_path, link, target):
+    path, link, target = cached(tmp_path), tmp_path / "models--a--b" / link, tmp_path / target
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.write_bytes(WEIGHTS.tobytes())
+    link.unlink()
+    link.symlink_to(target)
+    with pytest.raises(armlite.ArmliteError, match="outside the model's folder"):
+        armlite.read(path)
+
+
+def test_blobs_are_open_only_to_a_model_that_is_one_of_them(tmp_path):
+    path = cached(tmp_path)
+    path.resolve().replace(path)
+    with pytest.raises(armlite.ArmliteError, match="outside the model's folder"):
+        armlite.read(path)
+
+
+def test_model_proto_is_read_and_left_as_it_is():
+    model, feeds = one_node("MatMul", X, WEIGHTS)
+    for _ in range(2):
+        before = model.SerializeToString()
+        for source in (model, armlite.read(model)):
+            with armlite.load(source, backends=["reference"]) as loaded:
+                assert_close(list(loaded.run(feeds).values()), [X @ WEIGHTS])
+        assert model.SerializeToString() == before
+        # This marks the weights as external, and leaves them in the model until it is saved.
+        onnx.external_data_helper.convert_model_to_external_data(model, size_threshold=0)
+
+
+def test_model_proto_needs_its_external_data_loaded(tmp_path):
+    path = save(tmp_path, location="weights.bin")
+    with pytest.raises(armlite.ArmliteError, match="'weights.bin'.*give the model's path"):
+        armlite.load(onnx.load(path, "protobuf", load_external_data=False))
+    with armlite.load(onnx.load(path, "protobuf"), backends=["reference"]) as loaded:
+        assert_close(list(loaded.run(X).values()), [X @ WEIGHTS])
+
+
+def test_model_proto_is_never_serialized(monkeypatch):
+    """Protobuf cannot serialize one above 2 GB."""
+    model, _ = one_node("MatMul", X, WEIGHTS)
+    for method in ("SerializeToString", "ByteSize"):
+        monkeypatch.setattr(onnx.ModelProto, method, None)
+    assert [layer.op.name for layer in armlite.read(model).layers] == ["MatMul"]
 
 
 def small_file():

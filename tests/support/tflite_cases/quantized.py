@@ -140,13 +140,23 @@ case(
 )
 
 
-def four_bit_weights(m):
-    values = m.random.integers(-7, 8, (5, 6)).ravel()
-    weights = m.constant(values[0::2] & 15 | (values[1::2] & 15) << 4, Encoding("uint8", 0.1))
-    m.graph.tensors[weights].type = schema.TensorType.INT4
-    m.declare(weights, 5, 6)
-    x = m.input(9, 6, dtype=encoded("int8", 0.02, 3))
-    m.add("FULLY_CONNECTED", [x, weights, -1], "FullyConnected", dtype=encoded("int8", 0.04))
+def packed(m, values, kind, label):
+    """A constant of the type "int2", "int4" or "uint4". `label` has its scale and zero point."""
+    bits = np.unpackbits(values.astype(np.uint8).reshape(-1, 1), 1, int(kind[-1]), "little")
+    index = m.constant(np.packbits(bits, bitorder="little"), label._replace(dtype="uint8"))
+    m.graph.tensors[index].type = getattr(schema.TensorType, kind.upper())
+    m.declare(index, *values.shape)
+    return index
+
+
+def narrow_weights(m, kind, most):
+    values = m.random.integers(-most - 1, most + 1, (5, 8))
+    operands = [
+        m.input(9, 8, dtype=encoded("int8", 0.02, 3)),
+        packed(m, values, kind, Encoding("int8", 0.1)),
+        -1,
+    ]
+    m.add("FULLY_CONNECTED", operands, "FullyConnected", dtype=encoded("int8", 0.04))
 
 
 def sparse_weights(m):
@@ -164,7 +174,8 @@ def hybrid_matmul(m, across, per_channel):
     )
 
 
-CASES.put("FULLY_CONNECTED-int4", four_bit_weights)
+CASES.put("FULLY_CONNECTED-int4", functools.partial(narrow_weights, kind="int4", most=7))
+CASES.put("FULLY_CONNECTED-int2", functools.partial(narrow_weights, kind="int2", most=1))
 CASES.put("DENSIFY-int8", sparse_weights)
 for flags in itertools.product((False, True), repeat=2):
     build = functools.partial(hybrid_matmul, across=flags[0], per_channel=flags[1])
@@ -320,3 +331,17 @@ case(
 )
 unlike = lambda m: [m.input(9, 30, dtype=encoded("uint8", scale, 5)) for scale in (0.03, 0.011)]
 case("rescaled", "CONCATENATION", unlike, "Concatenation", dtype=encoded("uint8", 0.03, 5), steps=1)
+
+
+def shorts(*scales):
+    """Small values, so that ties are many and some pairs are nearly equal."""
+    return lambda m: [m.input(999, dtype=Encoding("int16", s), low=-40, high=40) for s in scales]
+
+
+for code, shifting in itertools.product(("ADD", "SUB"), (False, True)):
+    for scales in ((2**-12, 2**-13), (2**-15, 2**-12)):
+        result = Encoding("int16", 2**-12)
+        label = labelled("powers-of-two", shifting, scales[0] > scales[1])
+        case(label, code, shorts(*scales), code.title(), dtype=result, potScaleInt16=shifting)
+for code in ("EQUAL", "NOT_EQUAL"):
+    case("int16", code, shorts(0.0009, 0.0002), dtype="bool")

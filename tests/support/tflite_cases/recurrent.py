@@ -1,4 +1,4 @@
-"""Cases of LSTMs."""
+"""Cases of the operators that keep state."""
 
 import functools
 import itertools
@@ -71,6 +71,24 @@ def basic(m):
     m.add("LSTM", operands, "LSTM", count=4, kernelType=1, fusedActivationFunction=4)
 
 
+def svdf(m, kind, rank=2, memory=3, bias=True, activation=1, asymmetric=False):
+    def typed(dtype, scale, zero_point=0):
+        return Encoding(dtype, scale, zero_point) if kind == "integer" else "float32"
+
+    filters = CELLS * rank
+    stored = "float32" if kind == "float" else Encoding("int8", 0.006)
+    offsets = m.random.integers(-5000, 5000, CELLS) if kind == "integer" else m.random.random(CELLS)
+    operands = [
+        m.input(BATCH, DEPTH, dtype=typed("int8", 0.015, -5)),
+        m.weights(filters, DEPTH, dtype=stored),
+        m.weights(filters, memory, dtype=typed("int16", 3e-5) if kind == "integer" else stored),
+        m.constant(offsets, typed("int32", 1e-8)) if bias else -1,
+        m.variable(BATCH, filters * memory, dtype=typed("int16", 4e-4)),
+    ]
+    fields = {"fusedActivationFunction": activation, "asymmetricQuantizeInputs": asymmetric}
+    return m.add("SVDF", operands, "SVDF", dtype=typed("int8", 0.03, -20), rank=rank, **fields)
+
+
 def put(code, kind, features, label, **keywords):
     build = functools.partial(lstm, code=code, kind=kind, features=features, **keywords)
     CASES.put(labelled(code, kind, label), build)
@@ -91,3 +109,9 @@ put("UNIDIRECTIONAL_SEQUENCE_LSTM", "hybrid", ("diagonal",), "diagonal")
 CASES.put("LSTM-basic", basic)
 for power in (9, 12, 15):
     put("UNIDIRECTIONAL_SEQUENCE_LSTM", "integer", (), power, cell_scale=2**-power)
+for kind in ("float", "hybrid", "integer"):
+    variants = {"plain": {}, "bare": {"rank": 1, "memory": 1, "bias": False}}
+    if kind != "integer":
+        variants |= {"tanh": {"activation": 4}, "asymmetric": {"activation": 0, "asymmetric": True}}
+    for label, keywords in variants.items():
+        CASES.put(labelled("SVDF", kind, label), functools.partial(svdf, kind=kind, **keywords))
