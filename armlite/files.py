@@ -1,7 +1,9 @@
-"""Writing a file so that nobody ever sees half of it."""
+"""Writing a file so that nobody ever sees half of it, even if the process is killed."""
 
 import os
+import shutil
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,17 +12,58 @@ from typing import BinaryIO
 
 @contextmanager
 def replacing(path: Path, *, durable: bool) -> Iterator[BinaryIO]:
-    """A draft that takes the place of `path` if all goes well. `durable` waits for the disk."""
+    """A draft that takes the place of `path` if all goes well. `durable` waits for the disk.
+
+    On Linux the draft has no name until it is whole, so no signal can leave a part of it behind.
+    """
     draft = path.with_name(f".armlite-{os.urandom(8).hex()}")
+    unnamed = _open_unnamed(path.parent)
     try:
-        with draft.open("xb") as file:
+        with unnamed or draft.open("xb") as file:
             yield file
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
+            _flush(file, durable)
+            if unnamed:
+                _give_name(unnamed, draft, durable)
         with suppress(OSError):
             draft.chmod(stat.S_IMODE(path.stat().st_mode))
         draft.replace(path)
     finally:
         with suppress(OSError):
             draft.unlink()
+    if durable:
+        with suppress(OSError), _opened(path.parent, os.O_RDONLY) as folder:
+            os.fsync(folder)
+
+
+def _open_unnamed(folder: Path) -> BinaryIO | None:
+    if sys.platform == "linux":
+        with suppress(OSError):  # FAT and NFS have no such files.
+            return open(os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o666), "r+b")
+    return None
+
+
+def _give_name(file: BinaryIO, draft: Path, durable: bool) -> None:
+    try:
+        # Only with a folder's descriptor does Python call linkat, which follows the link in /proc.
+        with _opened(draft.parent, os.O_PATH) as folder:
+            os.link(f"/proc/self/fd/{file.fileno()}", draft.name, dst_dir_fd=folder)
+    except OSError:  # Android forbids hard links, and a chroot may have no /proc.
+        file.seek(0)
+        with draft.open("xb") as copy:
+            shutil.copyfileobj(file, copy)
+            _flush(copy, durable)
+
+
+def _flush(file: BinaryIO, durable: bool) -> None:
+    file.flush()
+    if durable:
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def _opened(folder: Path, flags: int) -> Iterator[int]:
+    descriptor = os.open(folder, flags)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)

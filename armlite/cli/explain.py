@@ -37,7 +37,7 @@ def execute(options: argparse.Namespace) -> None:
         require(report.kernels, f"--kernels: {backends_of(report.devices)} generated no source")
         options.kernels.mkdir(parents=True, exist_ok=True)
         for name, source in report.kernels.items():
-            (options.kernels / name).write_text(source, encoding="utf-8")
+            output.write_text(options.kernels / name, source)
     output.show_and_write(
         options, report, [(options.html, report.to_html), (options.dot, report.to_dot)]
     )

@@ -40,6 +40,6 @@ def execute(options: argparse.Namespace) -> None:
         ("test_conformance.py", f"test_{module}.py"),
     ):
         text = templates.get_template(f"new_{template}.jinja").render(names)
-        (folder / file).write_text(text, encoding="utf-8")
+        output.write_text(folder / file, text)
         output.say(f"wrote {folder / file}")
     print(f"\nNext:\n  pip install -e './{name}[test]'\n  pytest {name}\n  armlite devices")

@@ -2,13 +2,17 @@
 
 import argparse
 import json
+import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from rich.console import Console, RenderableType
 
 from armlite.errors import require
+from armlite.files import replacing
 from armlite.insight import text
 from armlite.insight.report import Report
 
@@ -38,6 +42,32 @@ def check_targets(model: Path, *paths: Path | None) -> None:
         require(not same, f"{fault}: it is the model itself")
 
 
+@contextmanager
+def writing(path: Path, *, durable: bool = False) -> Iterator[BinaryIO]:
+    """A file that the user named. A command that is stopped leaves it whole, or as it was."""
+    real = Path(os.path.realpath(path))
+    try:
+        stays = _must_stay(path, real)
+        with path.open("wb") if stays else replacing(real, durable=durable) as file:
+            yield file
+    except OSError as error:
+        error.filename = str(path)
+        raise
+
+
+def _must_stay(path: Path, real: Path) -> bool:
+    """A device, a pipe, an open descriptor, or a file that we may not replace."""
+    if os.path.abspath(path).startswith(("/dev/std", "/dev/fd/", "/proc/")):
+        return True
+    may_replace = os.access(real, os.W_OK) and os.access(real.parent, os.W_OK)
+    return path.exists() and not (path.is_file() and may_replace and not os.path.ismount(real))
+
+
+def write_text(path: Path, content: str, *, durable: bool = False) -> None:
+    with writing(path, durable=durable) as file:
+        file.write(content.encode(errors="replace"))
+
+
 def show_and_write(
     options: argparse.Namespace,
     report: Report,
@@ -46,7 +76,7 @@ def show_and_write(
     """The files come first, so they are there even if the reader of a pipe leaves early."""
     wanted = [(path, render) for path, render in files if path is not None]
     for path, render in wanted:
-        path.write_text(render(), encoding="utf-8")
+        write_text(path, render())
     show(options, report)
     for path, _ in wanted:
         announce(options, f"wrote {path}")

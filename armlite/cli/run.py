@@ -161,7 +161,7 @@ def _type(array: Array) -> str:
 
 def _save(path: Path, outputs: Mapping[str, Array]) -> None:
     """As `numpy.savez` does, which cannot take an output that is named "file"."""
-    with zipfile.ZipFile(path, "w") as archive:
+    with output.writing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in outputs.items():
             key = name.replace("\0", "\\x00")  # A zip file would end the name there.
             with archive.open(f"{key}.npy", "w", force_zip64=True) as member:

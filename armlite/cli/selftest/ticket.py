@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from armlite.backend import Device
+from armlite.cli import output
 from armlite.cli.selftest.cases import Outcome
 
 _PACKAGES = ("armlite", "numpy", "pyopencl", "Jinja2", "pocl-binary-distribution")
@@ -38,11 +39,7 @@ class Ticket:
         return text + (f", {left} not run" if left else "")
 
     def write(self, path: Path) -> None:
-        with path.open("w", encoding="utf-8", errors="replace") as file:
-            file.write(anonymous("\n".join(self._lines()) + "\n"))
-            file.flush()
-            with suppress(OSError):  # Pipes and terminals cannot be synced.
-                os.fsync(file.fileno())
+        output.write_text(path, anonymous("\n".join(self._lines()) + "\n"), durable=True)
 
     def _lines(self) -> Iterator[str]:
         yield f"armlite selftest: {self.summary()}"

@@ -4,10 +4,12 @@ It takes its settings as an argument and a case's name on each line of its input
 lines of JSON.
 """
 
+import ctypes
 import faulthandler
 import json
 import logging
 import os
+import signal
 import sys
 from dataclasses import asdict
 from typing import Any
@@ -15,6 +17,8 @@ from typing import Any
 from armlite.cli.selftest.cases import CASES, try_case
 from armlite.errors import ArmliteError, logger
 from armlite.runtime.runtime import Runtime
+
+_SET_PARENT_DEATH_SIGNAL = 1
 
 
 class _Warnings(logging.Handler):
@@ -27,6 +31,8 @@ class _Warnings(logging.Handler):
 
 
 def main(backend: str, options: dict[str, Any], precision: str) -> None:
+    if sys.platform == "linux":  # One that hangs in the driver would not see its input end.
+        ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, ctypes.c_ulong(signal.SIGKILL))
     # Drivers print, so the answers get the output stream to themselves.
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
