@@ -1,6 +1,6 @@
 """All that a backend needs. docs/backends.md is the tutorial."""
 
-from armlite.backend.cache import BackendCache
+from armlite.backend.cache import BackendCache, cache_folder
 from armlite.backend.contexts import (
     BackendContext,
     CacheContext,
@@ -19,6 +19,7 @@ from armlite.backend.patterns import match_chains
 from armlite.backend.registry import hookimpl
 from armlite.backend.table import Fusion, Operator
 from armlite.backend.views import Failure, OptimizationViews, Substitution
+from armlite.files import replacing
 from armlite.graph.graph import Layer
 from armlite.graph.lazy import LazyArray
 from armlite.graph.tensor import Tensor, TensorInfo
@@ -69,7 +70,9 @@ __all__ = [
     "TensorInfo",
     "Varying",
     "WorkloadContext",
+    "cache_folder",
     "hookimpl",
     "match_chains",
+    "replacing",
     "warn",
 ]

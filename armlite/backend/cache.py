@@ -17,34 +17,40 @@ _OURS = re.compile(r"[0-9a-f]{64}|\.armlite-[0-9a-f]+")
 _DRAFT_SECONDS = 3600  # Older ones were left by a process that was killed.
 
 
-def cache_folder() -> Path:
+def cache_folder() -> Path | None:
+    """Where armlite keeps what it can make again. A user without a home may have none."""
     named = os.environ.get("ARMLITE_CACHE_DIR")
     if named:
         return Path(named).absolute()
     import platformdirs
 
-    return Path(platformdirs.user_cache_dir("armlite"))
+    try:
+        folder = Path(platformdirs.user_cache_dir("armlite"))
+    except (RuntimeError, KeyError):
+        return None
+    return folder if folder.is_absolute() else None  # Older versions leave the "~" in.
 
 
 class Cache:
     """An entry is a file of a digest and the bytes. Trouble with the folder only makes misses."""
 
     def __init__(self) -> None:
-        self.folder = cache_folder() / "kernels"
+        folder = cache_folder()
+        self.folder = folder and folder / "kernels"
         text = os.environ.get("ARMLITE_CACHE_MIB") or str(_DEFAULT_MIB)
         require(
             re.fullmatch(r"\s*\d{1,12}(\.\d*)?\s*", text),
             f"ARMLITE_CACHE_MIB must be a number, or 0 for no cache, and not {text!r}",
         )
-        self.limit = int(float(text) * 2**20)
+        self.limit = int(float(text) * 2**20) if folder else 0
 
     def get(self, key: str) -> bytes | None:
+        if not self.limit:
+            return None
         path = self._path(key)
         try:
-            content = path.read_bytes() if self.limit else None
+            content = path.read_bytes()
         except OSError:
-            return None
-        if content is None:
             return None
         # Drivers abort the process on a damaged binary, so they never see one.
         data = content[_DIGEST_BYTES:]
@@ -60,7 +66,7 @@ class Cache:
             return
         path = self._path(key)
         try:
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with replacing(path, durable=False) as file:
                 file.writelines((_digest(path, data), data))
         except OSError as error:
@@ -68,8 +74,10 @@ class Cache:
         self._prune()
 
     def is_writable(self) -> bool:
+        if not (self.folder and self.limit):
+            return False
         nearest = next(p for p in (self.folder, *self.folder.parents) if os.path.exists(p))
-        return self.limit > 0 and nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)
+        return nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)
 
     def usage(self) -> tuple[int, int]:
         """How many entries there are, and their bytes."""
@@ -84,12 +92,13 @@ class Cache:
                 raise ArmliteError(f"cannot remove {str(path)!r}: {error.strerror}") from None
 
     def _path(self, key: str) -> Path:
+        assert self.folder is not None
         return self.folder / hashlib.sha256(key.encode(errors="backslashreplace")).hexdigest()
 
     def _files(self) -> dict[Path, os.stat_result]:
         files = {}
         with suppress(OSError):
-            for path in self.folder.iterdir():
+            for path in self.folder.iterdir() if self.folder else ():
                 with suppress(OSError):  # Another process may have removed it just now.
                     if _OURS.fullmatch(path.name):
                         files[path] = path.stat()

@@ -20,13 +20,16 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class _Usage(Report):
-    folder: Path
+    folder: Path | None
     entries: int
     nbytes: int
     limit_bytes: int
     removed: int
 
     def _blocks(self) -> Iterator[RenderableType]:
+        if self.folder is None:
+            yield text.line("there is no cache, as there is no home; set ARMLITE_CACHE_DIR")
+            return
         if self.removed:
             yield text.line(f"removed {text.count(self.removed, 'entry', 'entries')}")
         limit = f"the limit is {text.size(self.limit_bytes)}" if self.limit_bytes else "it is off"

@@ -103,6 +103,7 @@ def execute(options: argparse.Namespace) -> None:
         f"backend {_BACKEND!r} is not loaded: {registry.problems.get(_BACKEND, 'it is disabled')}",
     )
     path = options.output or backend._default_tuning_file()
+    require(path, "there is no home for the tuning file; give -o FILE, or set ARMLITE_CACHE_DIR")
     if options.merge:
         for name in _FOR_A_MODEL:
             require(not getattr(options, name), f"--merge tunes nothing, so it takes no --{name}")

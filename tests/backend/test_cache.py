@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,7 +10,8 @@ import pytest
 import armlite
 from armlite import ArmliteError, ops
 from armlite.backend.cache import Cache
-from armlite_backends.opencl.targets.cpu import batch_building, processor, workers
+from armlite_backends.opencl.driver import child_processes
+from armlite_backends.opencl.targets.cpu import batch_building, pocl_worker, processor
 from support.backends import variant
 from support.networks import DENSE_OF_X, RELU, X, chain, dense, load_on
 from support.targets import target_here
@@ -135,14 +135,10 @@ def test_workers_compile_sections_and_one_that_dies_only_costs_time(
         subprocess, "Popen", lambda *a, **k: started.append(real(*a, **k)) or started[-1]
     )
     if broken:
-        monkeypatch.setattr(workers, "_SCRIPT", "raise SystemExit(3)")
+        monkeypatch.setattr(child_processes, "_START", "raise SystemExit(3)")
     with load_on("opencl", reductions(), max_threads=max_threads) as model:
         assert model.run(X.reshape(2, 2, 2, 4))["y"].item() == 15
-    ours = [
-        process
-        for process in started
-        if process.args[:3] == [sys.executable, "-c", workers._SCRIPT]
-    ]
+    ours = [process for process in started if pocl_worker.__file__ in process.args]
     assert [process.returncode for process in ours] == [3 * broken] * (max_threads - 1)
 
 

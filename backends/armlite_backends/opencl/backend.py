@@ -24,7 +24,7 @@ from armlite.backend import (
     warn,
 )
 from armlite_backends.opencl import compiler, offline
-from armlite_backends.opencl.driver import devices, queues
+from armlite_backends.opencl.driver import devices, queues, startup
 from armlite_backends.opencl.driver.features import features_of
 from armlite_backends.opencl.driver.kernel_timer import KernelTimer
 from armlite_backends.opencl.driver.stream import Stream
@@ -93,6 +93,9 @@ class OpenCLBackend(Backend):
         # A plan shares its work out among the compute units, which a device's name does not tell.
         units = f"{device.max_compute_units} compute unit(s)"
         self.fingerprint = f"{devices.fingerprint(device)}, {units}, plans {plan.LAYOUT}"
+        self._scratch = startup.start().scratch
+        if self._scratch:
+            self._scratch.hold(self)
 
     def optimize_subgraph_view(self, context: OptimizeContext) -> OptimizationViews:
         devices.require_same_process()
@@ -147,6 +150,8 @@ class OpenCLBackend(Backend):
 
     def close(self) -> None:
         self._programs.close()
+        if self._scratch:
+            self._scratch.release(self)
 
     def _running(self, payload: Plan) -> Plan:
         found = (plans.get(id(payload)) for plans in list(self._rebuilt.values()))

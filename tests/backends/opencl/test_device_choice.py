@@ -7,7 +7,7 @@ import pyopencl as cl
 import pytest
 
 import armlite
-from armlite_backends.opencl.driver import devices
+from armlite_backends.opencl.driver import devices, pypi_pocl
 from armlite_backends.opencl.targets.cpu import processor
 from support.networks import NEG, X, chain, load_on
 
@@ -76,4 +76,4 @@ def test_pocl_that_takes_zen_4_for_zen_3_is_refused_with_a_way_out(monkeypatch):
     with pytest.raises(armlite.ArmliteError, match="too old.*apt install pocl-opencl-icd"):
         devices.open_queue(None)
     old.native_vector_width_float = 8  # A real Zen 3.
-    assert not processor.is_mistaken(old)
+    assert not pypi_pocl.miscompiles(old)

@@ -1,18 +1,14 @@
 """Finding OpenCL devices, and opening the best one that works."""
 
-import functools
 import hashlib
 import os
-import subprocess
-import sys
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 
 import pyopencl as cl
 
 from armlite import ArmliteError
 from armlite.backend import BackendCache, Device
-from armlite_backends.opencl.driver import diagnosis, probe, queues
+from armlite_backends.opencl.driver import diagnosis, probe, pypi_pocl, queues, startup
 from armlite_backends.opencl.driver.features import features_of
 from armlite_backends.opencl.targets import selection
 from armlite_backends.opencl.targets.cpu import processor
@@ -50,14 +46,14 @@ def require_same_process() -> None:
 def find_devices() -> list[cl.Device]:
     """Every device, GPUs first and among those the largest."""
     require_same_process()
-    found: list[cl.Device] = []
-    with suppress(cl.Error):  # No platform is an error to the loader, and so is no device.
-        for platform in cl.get_platforms():
-            with suppress(cl.Error):
-                found += platform.get_devices()
+    startup.start()
     return sorted(
-        found,
-        key=lambda d: (not d.type & cl.device_type.GPU, _is_pypi_pocl(d), -d.max_compute_units),
+        (device for _, devices in startup.platforms() for device in devices),
+        key=lambda d: (
+            not d.type & cl.device_type.GPU,
+            pypi_pocl.is_driver_of(d),
+            -d.max_compute_units,
+        ),
     )
 
 
@@ -69,6 +65,8 @@ def open_queue(
     """A queue on the first device that matches and works, and what its user should be told."""
     devices = find_devices()
     if not devices:
+        if any(platform.name == processor.POCL for platform, _ in startup.platforms()):
+            startup.start().require_room()
         causes = diagnosis.diagnose()
         raise ArmliteError(
             f"no OpenCL device was found.{_listed(causes)}"
@@ -86,21 +84,29 @@ def open_queue(
             continue
         try:
             queue, warnings = queues.create_queue(device, hints or {})
-            # The trial would start the compiler, which a warm cache or an engine is there to spare.
-            if not (cache and cache.get(trial_key(device))):
-                require_linker(device)
-                # PoCL's compiler takes a second to start, which its workers should not wait for.
-                if not processor.is_pocl(device):
-                    probe.try_kernel(queue)
-                if cache:
-                    cache.put(trial_key(device), TRIAL_PASSED)
+            _try_once(queue, cache)
         except (cl.Error, RuntimeError) as error:
-            faults.append(f"{device.name.strip()!r} cannot run a kernel ({_gist(str(error))})")
+            faults.append(f"{device.name.strip()!r} cannot run a kernel ({probe.gist(str(error))})")
         else:
             if choice is None and _why_no_gpu(devices):
                 faults.append("no GPU was found; 'armlite devices' shows the likely cause")
             return queue, [f"using {device.name.strip()!r}, because {f}" for f in faults] + warnings
     raise ArmliteError(f"{'; '.join(faults)}. {_INSTALL_NEWER}{_listed(_why_no_gpu(devices))}")
+
+
+def _try_once(queue: cl.CommandQueue, cache: BackendCache | None) -> None:
+    """The trial would start the compiler, which a warm cache or an engine is there to spare."""
+    device = queue.device
+    if cache and cache.get(trial_key(device)):
+        return
+    if not processor.is_pocl(device):
+        probe.try_kernel(queue)
+    elif pypi_pocl.is_driver_of(device):  # The system's takes a second to start, and is trusted.
+        if startup.start().fault:  # No fault of the device. The first compile raises it.
+            return
+        pypi_pocl.require_linker(device)
+    if cache:
+        cache.put(trial_key(device), TRIAL_PASSED)
 
 
 def require_suitable(device: cl.Device) -> None:
@@ -109,7 +115,7 @@ def require_suitable(device: cl.Device) -> None:
 
 
 def _why_unsuitable(device: cl.Device) -> str | None:
-    if processor.is_mistaken(device):
+    if pypi_pocl.miscompiles(device):
         return f"PoCL {device.driver_version} is too old for this processor, and would miscompile"
     if device.profile == "FULL_PROFILE" or "cles_khr_int64" in device.extensions.split():
         return None
@@ -181,31 +187,3 @@ def _matching(devices: list[cl.Device], choice: int | str | None) -> list[cl.Dev
             f"no OpenCL device matches {choice!r}; there are {known}{_listed(_why_no_gpu(devices))}"
         )
     return matching
-
-
-def _is_pypi_pocl(device: cl.Device) -> bool:
-    return "PoCL 3.0-rc" in device.platform.version
-
-
-@functools.cache
-def require_linker(device: cl.Device) -> None:
-    """PyPI's PoCL links with the system's tools, and aborts the process when one is missing."""
-    if not _is_pypi_pocl(device):
-        return
-    platform = device.platform
-    indices = [cl.get_platforms().index(platform), platform.get_devices().index(device)]
-    script = f"import runpy; runpy.run_path({probe.__file__!r}, run_name='__main__')"
-    trial = subprocess.run(
-        [sys.executable, "-c", script, *map(str, indices)], capture_output=True, text=True
-    )
-    if "unknown target CPU" in trial.stderr:
-        raise RuntimeError("PoCL from PyPI is too old to know this processor")
-    if trial.returncode:
-        raise RuntimeError(
-            f"PoCL from PyPI needs binutils, gcc and libc6-dev: {_gist(trial.stderr)}"
-        )
-
-
-def _gist(log: str) -> str:
-    lines = [line.strip() for line in log.splitlines() if line.strip()] or ["no message"]
-    return next((line for line in lines if line.startswith("error")), lines[0])

@@ -1,6 +1,6 @@
 """Whether the OpenCL loader would accept a library as a driver.
 
-Run as a script with a library's path, it prints the answer, so it imports nothing of armlite.
+Run as a script with a library's path, it prints the answer, and imports nothing of armlite.
 """
 
 import ctypes
@@ -57,9 +57,11 @@ def check(library: str) -> Fault | None:
 @functools.cache
 def check_apart(library: str) -> Fault | None:
     """In a process of its own, since a library that nobody asked for may crash or hang."""
-    if not os.path.basename(sys.executable or "").lower().startswith(("python", "pypy")):
-        return None  # An embedded interpreter has no Python to start, so no fault is known.
-    command = [sys.executable, "-I", "-S", __file__, library]
+    from armlite_backends.opencl.driver import child_processes
+
+    if not child_processes.can_start():
+        return None  # No fault is known.
+    command = child_processes.command(__file__, library, isolated=True)
     try:
         trial = subprocess.run(
             command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PATIENCE_SECONDS

@@ -26,6 +26,12 @@ def try_kernel(queue: cl.CommandQueue) -> None:
         raise RuntimeError("a trial kernel gave a wrong result")
 
 
+def gist(log: str) -> str:
+    """The line of a failed trial's output that says most."""
+    lines = [line.strip() for line in log.splitlines() if line.strip()] or ["no message"]
+    return next((line for line in lines if line.startswith("error")), lines[0])
+
+
 if __name__ == "__main__":
     chosen = cl.get_platforms()[int(sys.argv[1])].get_devices()[int(sys.argv[2])]
     try:

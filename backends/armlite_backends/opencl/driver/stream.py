@@ -6,6 +6,7 @@ import threading
 import pyopencl as cl
 
 from armlite import ArmliteError
+from armlite_backends.opencl.driver import startup
 from armlite_backends.opencl.driver.devices import is_same_process, require_same_process
 
 
@@ -21,6 +22,13 @@ class Stream:
         self.queue = queue
         self.context, self.device = queue.context, queue.device
         self.pending = _Pending()
+        self.new_kernels = 0
+        """How many have yet to be launched. PoCL makes their machine code only then."""
+
+    def admit_new_kernels(self) -> None:
+        if self.new_kernels:
+            startup.require_room(self.device, kernels=self.new_kernels)
+            self.new_kernels = 0
 
     def track(self, event: cl.Event, what: str) -> None:
         self.pending.commands.append((event, what))

@@ -8,8 +8,9 @@ from collections.abc import Iterable
 
 import pyopencl as cl
 
+from armlite import ArmliteError
 from armlite.backend import BackendCache, warn
-from armlite_backends.opencl.driver import devices
+from armlite_backends.opencl.driver import devices, startup
 from armlite_backends.opencl.targets.cpu.processor import is_pocl
 
 # No fast-math flag: it loses accuracy on Bifrost drivers, and NaNs everywhere.
@@ -37,6 +38,7 @@ class Binaries:
         binary = self._stored(name)
         if not binary:
             return None
+        startup.require_room(self._device, characters=len(binary) // 8)  # PoCL unpacks it.
         try:
             return cl.Program(self._context, [self._device], [binary]).build(list(OPTIONS))
         except cl.Error as error:
@@ -60,7 +62,7 @@ class Binaries:
                 name, program = self._unstored.popitem()
                 try:
                     self._cache.put(self._key(name), functools.partial(self._fetch, program))
-                except cl.Error as error:
+                except (cl.Error, ArmliteError) as error:
                     _logger.info("the driver gives no binary of %s: %s", name, error)
 
     def entries(self, programs: Iterable[tuple[str, cl.Program | None]]) -> dict[str, bytes]:
@@ -81,6 +83,7 @@ class Binaries:
         return None if name in self._refused else self._cache.get(self._key(name))
 
     def _fetch(self, program: cl.Program) -> bytes:
+        startup.require_room(self._device, kernels=program.num_kernels)
         return bytes(program.binaries[program.devices.index(self._device)])
 
     def _key(self, name: str) -> str:

@@ -12,7 +12,7 @@ import pyopencl as cl
 
 from armlite import ArmliteError
 from armlite.backend import BackendCache
-from armlite_backends.opencl.driver import devices
+from armlite_backends.opencl.driver import devices, pypi_pocl, startup
 from armlite_backends.opencl.driver.stream import Stream
 from armlite_backends.opencl.launch.binaries import OPTIONS, Binaries
 from armlite_backends.opencl.progress import progress
@@ -37,6 +37,7 @@ class Programs:
         self._stream, self.device = stream, stream.device
         self._binaries = Binaries(stream.context, stream.device, cache) if cache else None
         self._built: dict[str, _Built] = {}
+        self._handed_out: set[str] = set()
         self._lock = threading.RLock()
 
     def build(self, sources: Sources, max_threads: int = 1) -> dict[str, str]:
@@ -89,6 +90,9 @@ class Programs:
             failures = {} if name in self._built or source is None else self.build({name: source})
             if failures:
                 raise ArmliteError(f"kernel {name} failed to build: {failures[name]}")
+            if name not in self._handed_out:
+                self._handed_out.add(name)
+                self._stream.new_kernels += 1
             return cl.Kernel(self._built[name].program, name)
 
     def entries(self, program_names: Iterable[str]) -> dict[str, bytes]:
@@ -106,6 +110,7 @@ class Programs:
     def _make_room(self) -> None:
         for name in list(self._built)[: max(len(self._built) - _MOST_KEPT, 0)]:
             del self._built[name]
+            self._handed_out.discard(name)
 
     def _try_all(self, groups: Sequence[Sources], max_threads: int) -> list[str | None]:
         logs = []
@@ -124,12 +129,15 @@ class Programs:
         return logs
 
     def _try(self, sources: Sources) -> str | None:
-        program = cl.Program(self._stream.context, "\n".join(sources.values()))
+        source = "\n".join(sources.values())
+        startup.require_room(self.device, characters=len(source))
+        program = cl.Program(self._stream.context, source)
         try:
-            devices.require_linker(self._stream.device)
+            pypi_pocl.require_linker(self.device)
             # pyopencl's disk cache has no checksum, and drivers abort on a damaged binary.
             program.build(list(OPTIONS), devices=[self._stream.device], cache_dir=False)
         except (cl.Error, RuntimeError) as error:
+            startup.require_room(self.device)  # A disk that has filled is no fault of the kernel.
             return str(error)
         name = _program_name(sources)
         self._built.update(dict.fromkeys(sources, _Built(name, program)))

@@ -41,6 +41,7 @@ class Workload:
         """Run on the timer's queue, and give the time of each kernel."""
         self._stream.wait()
         apart = [b for call in self._calls() for b in _bind(self._stream, self._programs, [call])]
+        self._stream.admit_new_kernels()
         times = timer.seconds([(b.kernel, b.total, b.group) for b in apart], self.what)
         if self.plan.counted_axis is not None:
             self._report_shape(self.plan.counted_axis)
@@ -79,6 +80,8 @@ def join(
 
 
 def _enqueue(stream: Stream, bound: Sequence[Bound], flush_interval: int) -> None:
+    if stream.new_kernels:
+        stream.admit_new_kernels()
     queue, commands, enqueue = stream.queue, stream.pending.commands, cl.enqueue_nd_range_kernel
     for kernel, total, group, what, _ in bound:
         commands.append((enqueue(queue, kernel, total, group), what))

@@ -1,37 +1,38 @@
 """Tuning files on disk: where they are, and how they change without ever being half written."""
 
 import os
-import shutil
 import stat
 import sys
-import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from armlite import ArmliteError
-from armlite.backend import warn
+from armlite.backend import cache_folder, replacing, warn
 from armlite_backends.opencl.tuning import document
 from armlite_backends.opencl.tuning.document import Document, Entry, FormatError, Scope
 
 
-def default_path() -> Path:
-    import platformdirs
-
-    folder = os.environ.get("ARMLITE_CACHE_DIR") or platformdirs.user_cache_dir("armlite")
-    return Path(folder) / "opencl-tuning.json"
+def default_path() -> Path | None:
+    folder = cache_folder()
+    return folder and folder / "opencl-tuning.json"
 
 
 class TuningFile:
-    """One that the user `named` must be sound. Trouble with the default one is only a warning."""
+    """One that the user `named` must be sound. Trouble with the default one is only a warning.
 
-    def __init__(self, path: Path, *, named: bool) -> None:
+    A user without a home has no default one, and `path` is then None.
+    """
+
+    def __init__(self, path: Path | None, *, named: bool) -> None:
         self.path, self._named = path, named
         self._unsaved = document.empty()
         self._warned: set[str] = set()
 
     def entries(self, scope: Scope, *, expected: bool) -> dict[str, Entry]:
         """`expected` says that nothing will be timed, so a named file is of no use without any."""
+        if self.path is None:
+            return document.entries(self._unsaved, scope)
         try:
             stored = _read(self.path)
             found = document.entries(document.merged([stored, self._unsaved]), scope)
@@ -48,6 +49,9 @@ class TuningFile:
 
     def add(self, scope: Scope, news: Document) -> None:
         self._unsaved = document.merged([self._unsaved, news])
+        if self.path is None:
+            self._warn("write", "needs a home or ARMLITE_CACHE_DIR, so the results are not kept")
+            return
         try:
             with _locked(self.path) as path:
                 stored = _read(path)
@@ -63,7 +67,8 @@ class TuningFile:
     def _warn(self, topic: str, text: str) -> None:
         if topic not in self._warned:
             self._warned.add(topic)
-            warn("tuning", f"the tuning file {str(self.path)!r} {text}")
+            name = "" if self.path is None else f" {str(self.path)!r}"
+            warn("tuning", f"the tuning file{name} {text}")
 
 
 def merge(sources: Sequence[Path], target: Path) -> int:
@@ -127,14 +132,5 @@ def _locked(path: Path) -> Iterator[Path]:
 def _replace(path: Path, content: Document) -> None:
     if path.exists() and not os.access(path, os.W_OK):
         raise PermissionError("it is read-only")
-    draft = path.with_name(f".armlite-{uuid.uuid4().hex}")
-    try:
-        with draft.open("xb") as stream:
-            stream.write(document.serialize(content))
-            stream.flush()
-            os.fsync(stream.fileno())
-        with suppress(OSError):
-            shutil.copymode(path, draft)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing(path, durable=True) as file:
+        file.write(document.serialize(content))

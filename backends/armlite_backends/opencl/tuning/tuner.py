@@ -42,7 +42,7 @@ class Tuner:
         self._stream, self._cache = stream, cache
         self._in_use: dict[Scope, dict[str, Entry]] = {}
         self._from_engines: dict[bytes, None] = {}
-        self._files: dict[tuple[Path, bool], files.TuningFile] = {}
+        self._files: dict[tuple[Path | None, bool], files.TuningFile] = {}
 
     def for_view(self, context: OptimizeContext) -> "ViewTuner | None":
         """None where there is nothing to time and nothing on file."""

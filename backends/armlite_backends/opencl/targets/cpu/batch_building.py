@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import armlite_kernels
 from armlite.backend import SubgraphView
+from armlite_backends.opencl.driver import startup
 from armlite_backends.opencl.launch.binaries import OPTIONS
 from armlite_backends.opencl.launch.plan import Launch
 from armlite_backends.opencl.launch.programs import Programs, steps_of
@@ -43,6 +44,7 @@ def _compile(programs: Programs, sources: Mapping[str, str], max_threads: int) -
     count = min(max_threads if workers.can_help() else 1, len(new))
     if not count:
         return None
+    startup.require_room(programs.device, programs=count, characters=sum(len(s) for _, s in new))
     own, *shares = (dict(new[start::count]) for start in range(count))
     with progress("compiling", steps_of([dict([item]) for item in new])) as begin:
         with workers.compiling(programs.device, shares, OPTIONS, batch.EMPTY_TABLE):

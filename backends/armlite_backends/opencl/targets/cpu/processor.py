@@ -23,13 +23,6 @@ def flags() -> list[str]:
     return []
 
 
-def is_mistaken(device: cl.Device) -> bool:
-    """An old PoCL compiles for Zen 3 on Zen 4, but links its library for AVX-512. Simple kernels
-    work, and those with 512-bit vectors crash or give wrong results."""
-    wide = is_pocl(device) and device.native_vector_width_float == 16
-    return bool(wide and device.version.endswith("znver3"))
-
-
 def vector_registers(width: int) -> int:
     return 32 if width == 16 or platform.machine() in ("aarch64", "arm64") else 16
 

@@ -4,27 +4,21 @@ import json
 import logging
 import os
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
 import pyopencl as cl
 
+from armlite_backends.opencl.driver import child_processes, startup
 from armlite_backends.opencl.targets.cpu import pocl_worker
 
-# Unlike multiprocessing, this never imports the user's main module.
-_SCRIPT = (
-    "import sys; sys.path[:] = sys.argv[2:]; "
-    "import runpy; runpy.run_path(sys.argv[1], run_name='__main__')"
-)
 _PATIENCE_SECONDS = 300
 
 
 def can_help() -> bool:
     """Their results come back through the driver's cache, and they need an interpreter."""
-    interpreter = os.path.basename(sys.executable or "").lower()
-    return os.environ.get("POCL_KERNEL_CACHE") != "0" and interpreter.startswith(("python", "pypy"))
+    return os.environ.get("POCL_KERNEL_CACHE") != "0" and child_processes.can_start()
 
 
 @contextmanager
@@ -58,11 +52,13 @@ def compiling(
 
 
 def _start(work: Mapping[str, object]) -> "subprocess.Popen[bytes]":
-    with tempfile.TemporaryFile("w+") as file:  # A pipe would block until the worker has started.
+    # A pipe would block until the worker has started.
+    with tempfile.TemporaryFile("w+", dir=startup.start().path) as file:
         json.dump(work, file)
         file.seek(0)
         return subprocess.Popen(
-            [sys.executable, "-c", _SCRIPT, pocl_worker.__file__, *map(str, sys.path)],
+            child_processes.command(pocl_worker.__file__),
+            env=startup.environment(),
             stdin=file,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
