@@ -101,7 +101,6 @@ def backend_options(options: argparse.Namespace) -> dict[str, str]:
 def load_keywords(options: argparse.Namespace, backends: Sequence[str] | None) -> dict[str, Any]:
     """Those of `armlite.load`, with none for a flag that was not given."""
     for flag, value in (
-        ("backends", backends),
         ("signature", options.signature),
         ("shape", options.shape),
         ("precision", options.precision),

@@ -1,10 +1,11 @@
 """Making an engine ready for the backends of a runtime."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from armlite.engine.reader import Engine
-from armlite.errors import ArmliteError, blame, logger, require
+from armlite.errors import ArmliteError, abridged, blame, listing, logger, require
 from armlite.graph.graph import visible
 from armlite.graph.tensor import mismatch
 from armlite.optimizer.candidate import Candidate
@@ -13,7 +14,7 @@ from armlite.optimizer.request import Request
 from armlite.optimizer.shapes import ShapeRange
 from armlite.reporting import warn
 from armlite.runtime.backends import Backends
-from armlite.runtime.notices import report_fallback
+from armlite.runtime.notices import report_fallback, report_precision
 
 
 def open_engine(
@@ -21,36 +22,46 @@ def open_engine(
 ) -> Build:
     """What the engine holds, or its network optimized again where that does not suit.
 
-    `settings` are keywords of `optimize`, which must agree with those that it was built with.
+    `settings` are keywords of `optimize`, which must agree with those that it was built with. Only
+    an engine that has lost a backend may be given other `backends`.
     """
-    for name, value in settings.items():
-        require(
-            value is None or _agrees(engine, backends, name, value),
-            f"{engine.name} was not built with {name}={value!r}; leave that out, or build it again",
-        )
-    allowed = settings.get("backends") or engine.backends
-    ids = [i for i in engine.backends if i in allowed and backends.find(i)]
+    named = settings.get("backends")
     for backend_id, saved in engine.backends.items():
-        if backend_id in ids:
-            backends.cache(backend_id)._carry(saved.cache)
-        elif saved.used or not ids:
-            reason = backends.unavailable.get(backend_id, "no plugin for it is installed")
-            raise ArmliteError(
-                f"{engine.name} needs the backend {backend_id!r}, but {reason}",
-                code="missing_plugin",
+        backends.cache(backend_id)._carry(saved.cache)
+    lost = []
+    if isinstance(named, list | tuple) and named:
+        lost = [i for i in _needed(engine, named) if not (backends.find(i) and backends.start(i))]
+        present = [i for i in named if i not in [*engine.backends] or backends.find(i)]
+        _require_plugins(engine, backends, () if present else named)
+        named = present
+    for name, value in settings.items():
+        if value is not None and not (lost and name == "backends"):
+            require(
+                _agrees(engine, backends, name, named if name == "backends" else value),
+                f"{engine.name} was not built with {name}={value!r}; "
+                "leave that out, or build it again",
             )
     request = engine.request
+    if named and lost:
+        ids = named
+    else:
+        ids = [i for i in engine.backends if i in (named or engine.backends) and backends.find(i)]
+        _require_plugins(engine, backends, _needed(engine, ids))
     with blame(f"cannot load {engine.name}"):
+        chosen = backends.choose(ids or named)
+        kept = {i: saved.options for i, saved in engine.backends.items()}
         options = backends.check_options(
-            {i: engine.backends[i].options for i in ids}, per_network=True
+            {b.id: kept.get(b.id, {}) for b in chosen}, per_network=True
         )
         candidates = [
             backends.candidate(
                 b, {**options[b.id], **backends.given_options(b.id)}, request.precision, max_threads
             )
-            for b in backends.choose(ids)
+            for b in chosen
         ]
-        if engine.is_compiled:
+        if lost:
+            request = _without(lost, engine, candidates)
+        elif engine.is_compiled:
             try:
                 restored = _with_its_ports(engine.restore(candidates, backends.evaluate))
             except ArmliteError as error:
@@ -63,7 +74,45 @@ def open_engine(
         made = _with_its_ports(build(request, candidates, backends.evaluate))
         # What ran on the device that it was built for may be refused by this one.
         report_fallback(made, asked_for=not engine.is_compiled)
+        if lost:
+            report_precision(made)
         return made
+
+
+def _needed(engine: Engine, ids: Sequence[str]) -> list[str]:
+    """The backends with its layers. An engine of open shapes may not know, and needs any one."""
+    pinned = set(_pins(engine).values())
+    needed = [i for i, saved in engine.backends.items() if saved.used or i in pinned]
+    return needed if needed or any(i in ids for i in engine.backends) else list(engine.backends)
+
+
+def _pins(engine: Engine) -> Mapping[str, str]:
+    assert isinstance(engine.request.pin, Mapping)  # A function is saved by its answers.
+    return engine.request.pin
+
+
+def _require_plugins(engine: Engine, backends: Backends, ids: Sequence[str]) -> None:
+    for backend_id in ids:
+        if not backends.find(backend_id):
+            reason = backends.unavailable.get(backend_id, "no plugin for it is installed")
+            raise ArmliteError(
+                f"{engine.name} needs the backend {backend_id!r}, but {reason}. To run it on "
+                "others, name them, as in backends=['reference'] or --backends reference",
+                code="missing_plugin",
+            )
+
+
+def _without(lost: Sequence[str], engine: Engine, candidates: Sequence[Candidate]) -> Request:
+    """Its request for other backends, to which the layers that were pinned elsewhere go too."""
+    ids = [None, *(candidate.id for candidate in candidates)]
+    pins = {layer: to for layer, to in _pins(engine).items() if to in ids}
+    freed = [repr(layer) for layer in _pins(engine) if layer not in pins]
+    warn(
+        "engine_recompiled",
+        f"recompiling {engine.name}, because backend {listing(lost)} is not available"
+        + (f"; layer {abridged(freed, 3)} is no longer pinned" if freed else ""),
+    )
+    return replace(engine.request, pin=pins)
 
 
 def _report_unused_options(engine: Engine, candidates: Sequence[Candidate]) -> None:

@@ -1,11 +1,14 @@
 """A loaded engine behaves as the model that was saved."""
 
+import io
+
 import numpy as np
 import pytest
 
 import armlite
 from armlite import ArmliteError, ShapeRange
 from armlite.backend import OptimizationViews, Option, Substitution
+from armlite.cli.main import main
 from support.backends import Toy, variant
 from support.engines import added, codes, engine_of, open_dense
 from support.models import model_path, tflite_oracle
@@ -83,11 +86,48 @@ def test_plugin_that_does_not_save_its_payloads_works(recorder):
 
 
 def test_missing_plugin_is_named_but_one_that_was_not_used_is_not_needed():
-    with pytest.raises(ArmliteError, match="needs the backend 'toy'") as caught:
+    with pytest.raises(ArmliteError, match="needs the backend 'toy'.*--backends") as caught:
         armlite.load(engine_of(added(), plugins=[Toy], backends=["toy", "reference"]))
     assert caught.value.code == "missing_plugin"
     with armlite.load(engine_of(chain(NEG), plugins=[Toy], backends=["toy", "reference"])) as model:
         np.testing.assert_array_equal(model.run(X)["y"], -X)
+
+
+@pytest.mark.parametrize("pin", [None, {"relu": "toy"}])
+@pytest.mark.parametrize("built_for", [["toy"], ["toy", "reference"]])
+def test_engine_whose_plugin_is_missing_opens_on_the_backends_named(backend, built_for, pin):
+    toy = variant(options={"tiles": Option(type=int, per_network=True)})
+    keywords = {"backends": built_for, "pin": pin, "backend_options": {"toy": {"tiles": 2}}}
+    engine = engine_of(added(), plugins=[toy], **keywords)
+    for named in ([backend], ["toy", backend]):
+        recorder = armlite.ErrorRecorder()
+        with armlite.load(engine, backends=named, error_recorder=recorder) as model:
+            np.testing.assert_array_equal(model.run(X)["y"], np.maximum(2 * X, 0))
+            assert set(placed(model).values()) == {backend}
+            model.save(again := io.BytesIO())
+        assert codes(recorder) == ["engine_recompiled"]
+        assert ("'relu' is no longer pinned" in recorder.records[0].message) == bool(pin)
+        armlite.load(again.getvalue()).close()
+    with pytest.raises(ArmliteError, match="needs the backend 'toy'"):
+        armlite.load(engine, backends=["toy"])
+
+
+def test_engine_of_open_shapes_or_of_a_backend_that_does_not_start_opens_on_others():
+    broken = variant(__init__=lambda self, context: 1 / 0)
+    for shape, plugins in [((None, 8), []), ((None, 8), [broken]), (X.shape, [broken])]:
+        engine = engine_of(chain(RELU, shape=shape), plugins=[Toy], backends=["toy"])
+        with load_on("reference", engine, plugins=plugins) as model:
+            np.testing.assert_array_equal(model.run(X)["y"], np.maximum(X, 0))
+
+
+def test_command_line_opens_an_engine_whose_plugin_is_missing(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "engine").write_bytes(engine_of(added(), plugins=[Toy], backends=["toy"]))
+    np.save("x.npy", X)
+    assert main(["run", "engine"]) == 1
+    assert "--backends reference" in capsys.readouterr().err
+    assert main(["run", "engine", "--backends=reference", "--input=x.npy", "-o", "y.npz"]) == 0
+    np.testing.assert_array_equal(np.load("y.npz")["y"], np.maximum(2 * X, 0))
 
 
 def test_keywords_must_agree_with_the_engine():
