@@ -15,10 +15,11 @@ from typing import Any
 import numpy as np
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image
 from safetensors.numpy import load_file
 
 import armlite
+from armlite.cli.image_files import decode
 from resnet import resnet18
 
 MODEL = "timm/resnet18.a1_in1k"
@@ -54,8 +55,7 @@ def prepare(photo: Image.Image, config: dict[str, Any]) -> NDArray[np.float32]:
 
 
 def classify(options: argparse.Namespace) -> None:
-    with Image.open(options.photo) as file:
-        photo = ImageOps.exif_transpose(file).convert("RGB")
+    photo = decode(options.photo, "RGB", side=256)  # Upright, and reduced if it is very large.
     config = json.loads(download(MODEL, "config.json").read_bytes())["pretrained_cfg"]
     labels = read_labels(options.labels, config["num_classes"])
     arrays = load_file(download(MODEL, "model.safetensors"))

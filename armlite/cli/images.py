@@ -19,26 +19,31 @@ def read_image(
 ) -> Array:
     """The whole image, upright, resized with a bilinear filter. An open size follows its own."""
     try:
-        from PIL import Image, ImageOps, UnidentifiedImageError
+        from PIL import Image, UnidentifiedImageError
+
+        from armlite.cli.image_files import decode
     except ImportError:
         raise ArmliteError("images need Pillow: install the extra armlite[images]") from None
+    layout = _layout(info)
+    (height, width, channels), channels_first = layout or ((1, 1, 1), False)
+    side = max(height, width, 1) if isinstance(height, int) and isinstance(width, int) else None
     try:
-        with Image.open(path) as stored:
-            image = _opaque(ImageOps.exif_transpose(stored))
+        image = decode(path, "RGB" if channels == 3 else "L", side)
     except UnidentifiedImageError:
         raise ArmliteError(
             "it is no image and no NumPy file; name text .txt or .csv, and raw bytes .raw or .bin"
         ) from None
-    (height, width, channels), channels_first = _layout(info)
+    # Only now, since a file that is no image at all has the better message above.
+    require(layout, f"an image cannot be an input of {info}; give a .npy file")
     size = _size(width, image.width), _size(height, image.height)
-    resized = image.convert("RGB" if channels == 3 else "L").resize(size, Image.Resampling.BILINEAR)
+    resized = image.resize(size, Image.Resampling.BILINEAR)
     values = _scaled(np.atleast_3d(np.asarray(resized, np.int16)), info, mean, scale)
     values = np.moveaxis(values, 2, 0) if channels_first else values
     return np.ascontiguousarray(values[None] if info.rank == 4 else values, info.dtype)
 
 
-def _layout(info: TensorInfo) -> tuple[tuple[Any, Any, int], bool]:
-    """Height, width and channels, and whether the channels come first."""
+def _layout(info: TensorInfo) -> tuple[tuple[Any, Any, int], bool] | None:
+    """Height, width and channels, and whether the channels come first, if it is an image."""
     single = info.rank == 3 or (info.rank == 4 and _size(info.shape[0], 1, stride=1) == 1)
     if single and info.dtype.kind != "b":
         a, b, c = info.shape[-3:]
@@ -46,19 +51,7 @@ def _layout(info: TensorInfo) -> tuple[tuple[Any, Any, int], bool]:
             return (a, b, c), False
         if a in (1, 3):
             return (b, c, a), True
-    raise ArmliteError(f"an image cannot be an input of {info}; give a .npy file")
-
-
-def _opaque(image: Any) -> Any:
-    """In 8 bits, and laid on white: what lies under a transparent pixel is arbitrary."""
-    from PIL import Image
-
-    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey, and not scale it.
-        return Image.fromarray(np.rint(np.asarray(image) / 257).clip(0, 255).astype(np.uint8))
-    require(image.mode != "F", "its pixels are floats of no known range; give a .npy file")
-    if not image.has_transparency_data:
-        return image
-    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return None
 
 
 def _scaled(

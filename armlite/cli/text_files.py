@@ -1,9 +1,11 @@
 """Lists of numbers and of labels, as people and their programs save them."""
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +13,16 @@ from armlite.errors import ArmliteError, require
 from armlite.graph.tensor import Array, TensorInfo
 
 _VALUE = re.compile(r"""[^\s,;:\[\]"']+""")
+# What a spreadsheet or a C library writes in place of a number. Most would pass for a comment.
+_CELL = r"""(?<![^\s,;:\["'])({})(?![^\s,;\]"'])"""
+_ERROR = re.compile(
+    _CELL.format(
+        r"#(?:DIV/0|NULL|NUM|REF|VALUE|SPILL|CALC|FIELD|BLOCKED|CONNECT|BUSY|UNKNOWN|ERROR)!"
+        r"|#NAME\?|#N/A|#GETTING_DATA|Err:\d+|[-+]?1[.,]#(?:INF|IND|[QS]NAN)\d*"
+    )
+)
+# Those of other languages, and a column that was too narrow. A comment can look the same.
+_LIKELY_ERROR = re.compile(_CELL.format(r"#[^\s,;#a-z]+[!?]|#N[/.]?[A-Z]\b|#{2,}"))
 _NUMBERED = re.compile(r"""["']?(\d+)(?:\.0+)?["']?(?:\s*[,;:=|]\s*|[.)]?\s+)(\S.*)""")
 
 
@@ -31,8 +43,17 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
 
 def read_values(path: Path, info: TensorInfo) -> Array:
     """Numbers in row-major order. The count must be right, so a decimal comma cannot slip by."""
-    lines = [(number, row.partition("#")[0]) for number, row in read_lines(path)]
-    values = [_number(word, number, info) for number, row in lines for word in _VALUE.findall(row)]
+    rows = list(read_lines(path))
+    _refuse_errors(rows, _ERROR)
+    lines = [(number, row.partition("#")[0]) for number, row in rows]
+    overflow = _overflow(info.dtype)
+    values = [
+        _number(word, number, info, overflow)
+        for number, row in lines
+        for word in _VALUE.findall(row)
+    ]
+    if len(values) < info.size:
+        _refuse_errors(rows, _LIKELY_ERROR)
     hint = ""
     if len(values) > info.size and not any("." in row for _, row in lines):
         commas = ((n, re.search(r"(?<![\d,])-?\d+,\d+(?![\d,])", row)) for n, row in lines)
@@ -53,11 +74,31 @@ def read_values(path: Path, info: TensorInfo) -> Array:
     )
 
 
-def _number(word: str, line: int, info: TensorInfo) -> float:
+def _refuse_errors(rows: list[tuple[int, str]], pattern: re.Pattern[str]) -> None:
+    for number, row in rows:
+        match = pattern.search(row) if "#" in row or "Err:" in row else None
+        if match and "#" not in row[: match.start()]:
+            raise ArmliteError(
+                f"line {number}: {match[1][:40]!r} is an error value and not a number; "
+                "correct it in the spreadsheet or program that wrote the file"
+            )
+
+
+def _overflow(dtype: np.dtype[Any]) -> float:
+    """The least size that rounds to infinity."""
+    if dtype.kind != "f" or dtype.itemsize >= 8:
+        return math.inf
+    limits = np.finfo(dtype)
+    return (float(limits.max) + 2.0**limits.maxexp) / 2
+
+
+def _number(word: str, line: int, info: TensorInfo, overflow: float) -> float:
     try:
         value = float(word)
     except ValueError:
         raise ArmliteError(f"line {line}: {word[:40]!r} is not a number") from None
+    if abs(value) >= overflow and "inf" not in word.lower():
+        raise ArmliteError(f"line {line}: {word[:40]} is outside the range of {info.dtype}")
     if info.dtype.kind == "f":
         return value
     if not value.is_integer():

@@ -37,6 +37,7 @@ def run(tmp_path, monkeypatch, capsys):
     [
         ("x.txt", b"0.5 -2 300 4 0.25 6"),
         ("x.txt", b"# made by savetxt\n5.0e-01 -2.0e+00 3.0e+02\n4\t.25\t+6\n"),
+        ("x.txt", b"####\n#NOTE! it had #N/A\n0.5 -2 300 # was #REF!\n4 0.25 6"),
         ("x.CSV", b"\xef\xbb\xbf0.5,-2,300\r\n\r\n,,\r\n4,0.25,6,\r\n"),
         ("x.csv", b'"0.5"; -2; 300\r4; 0.25; 6'),
         ("x.txt", "[[0.5, -2, 300],\n [4, 0.25, 6]]".encode("utf-16")),
@@ -59,7 +60,17 @@ def test_every_form_gives_the_same_values(run, tmp_path, name, content):
         ("x.csv", b"a,b,c\n1,2,3", "float32", "line 1: 'a' is not a number"),
         ("x.txt", b"1 2 3", "float32", "it has 3 numbers, but float32[2, 3] takes 6"),
         ("x.txt", b"1\n\xe9", "float32", "line 2 is not UTF-8"),
-        ("x.txt", b"1 2 3 4 5 1e99", "float32", "float32 cannot hold"),
+        ("x.txt", b"1 2 3 4 5 1e99", "float32", "line 1: 1e99 is outside the range of float32"),
+        ("x.txt", b"1 2 3\n-1e400", "float32", "line 2: -1e400 is outside the range of float32"),
+        ("x.txt", b"1\n65519\n65520", "float16", "line 3: 65520 is outside the range of float16"),
+        ("x.txt", b"1e400", "int32", "line 1: 1e400 is outside the range of int32"),
+        ("x.csv", b"1,2,3\n4,#DIV/0!,6", "float32", "line 2: '#DIV/0!' is an error value"),
+        ("x.csv", b'"#N/A";2;3\n4;5;6', "int32", "line 1: '#N/A' is an error value"),
+        ("x.csv", b"1,2,3,#REF!\n4,5,6", "float32", "line 1: '#REF!' is an error value"),
+        ("x.csv", b"1;2;3\n4;5;#WERT!", "float32", "line 2: '#WERT!' is an error value"),
+        ("x.csv", b"1;2;3\n4;Err:502;6", "float32", "line 2: 'Err:502' is an error value"),
+        ("x.csv", b"1,2,3\n4,#####,6", "float32", "line 2: '#####' is an error value"),
+        ("x.txt", b"1 2 3\n4 5 -1.#IND", "float32", "line 2: '-1.#IND' is an error value"),
         ("x.txt", b"1 2 3\n4 5 256", "uint8", "line 2: 256 is outside the range of uint8"),
         ("x.txt", b"0.5", Encoding("int8", 0.1), "give the stored integers"),
         ("x.bin", bytes(23), "float32", "it has 23 bytes, but float32[2, 3] takes 24"),
@@ -87,6 +98,12 @@ def test_shape_flag_gives_text_its_shape_and_a_range_its_opt(run, tmp_path):
     assert run("--shape=t0=1x3:4,3:8x3", **model)[0].shape == (4, 3)
     np.save("x.npy", np.zeros((9, 3), np.float32))
     assert "outside its ShapeRange" in run("--input=x.npy", "--shape=1x3:4x3:8x3", **model)
+
+
+def test_infinity_that_is_spelt_out_and_the_largest_float_are_taken(run, tmp_path):
+    (tmp_path / "x.txt").write_text("inf -Infinity 3.4028235e38")
+    largest = np.finfo(np.float32).max
+    assert run("--input=x.txt", shape=(3,))[0].tolist() == [np.inf, -np.inf, largest]
 
 
 def test_random_values_follow_the_seed(run):

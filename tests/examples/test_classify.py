@@ -33,6 +33,12 @@ def test_labels_may_start_with_a_background_class(tmp_path):
         classify.read_labels(tmp_path / "labels.txt", 5)
 
 
+def test_heic_is_named(tmp_path):
+    (tmp_path / "photo").write_bytes(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic")
+    with pytest.raises(SystemExit, match="HEIC"):
+        classify.main([str(tmp_path / "photo")])
+
+
 def test_file_that_is_no_photo_is_one_line():
     with pytest.raises(SystemExit, match="cannot identify image file"):
         classify.main([__file__])
