@@ -254,6 +254,12 @@ def wrap(value: Any, info: TensorInfo, *, writable: bool, lasting: bool) -> Buff
     if hasattr(value, "int_ptr") and hasattr(value, "size"):
         return DeviceObject(value, info, writable=writable)
     array = None if isinstance(value, np.generic) else host_array(value)
+    if writable and array is not None and not array.flags.writeable:
+        require(
+            not hasattr(value, "__dlpack__"),
+            f"{_why_dlpack_is_read_only()}, or pass a NumPy array of the same memory, "
+            "such as tensor.numpy()",
+        )
     if array is not None and is_plain_bytes(value):
         # Mappings come in whole pages. Other surplus bytes more likely mean a wrong type.
         require(
@@ -312,6 +318,18 @@ def host_array(value: Any) -> Array | None:
         return np.asarray(memoryview(value))
     except TypeError:
         return None
+
+
+def _why_dlpack_is_read_only() -> str:
+    if np.lib.NumpyVersion(np.__version__) < "2.2.5":
+        return (
+            f"NumPy {np.__version__} takes every DLPack tensor as read-only, so it cannot be an "
+            "output; install NumPy 2.2.5 or later"
+        )
+    return (
+        "it is read-only: its DLPack producer says so, or is older than DLPack 1.0 and cannot say "
+        "otherwise; give a writable tensor of a newer library"
+    )
 
 
 def is_plain_bytes(value: Any) -> bool:

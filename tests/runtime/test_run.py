@@ -73,11 +73,14 @@ def test_results_are_the_callers_and_inputs_are_left_alone(backend):
 
 
 class DLPackOnly:
+    def __init__(self, array=X):
+        self.array = array
+
     def __dlpack__(self, **keywords):
-        return X.__dlpack__(**keywords)
+        return self.array.__dlpack__(**keywords)
 
     def __dlpack_device__(self):
-        return X.__dlpack_device__()
+        return self.array.__dlpack_device__()
 
 
 @pytest.mark.parametrize(
@@ -88,6 +91,26 @@ class DLPackOnly:
 def test_inputs_of_any_layout_and_protocol(backend, x):
     with load_on(backend, dense()) as model:
         np.testing.assert_array_equal(model.run(x)["y"], DENSE_OF_X)
+
+
+def test_dlpack_output_is_written_or_refused_with_the_reason(monkeypatch):
+    class Unversioned(DLPackOnly):
+        def __dlpack__(self, stream=None):
+            return self.array.__dlpack__()
+
+    y = np.zeros_like(X)
+    with load_on("reference", dense()) as model:
+        if np.lib.NumpyVersion(np.__version__) >= "2.2.5":
+            model.run(X, outputs={"y": DLPackOnly(y)})
+            np.testing.assert_array_equal(y, DENSE_OF_X)
+            with pytest.raises(ArmliteError, match="older than DLPack 1.0"):
+                model.run(X, outputs={"y": Unversioned(y)})
+        else:
+            with pytest.raises(ArmliteError, match="install NumPy 2.2.5"):
+                model.run(X, outputs={"y": DLPackOnly(y)})
+        monkeypatch.setattr(np, "__version__", "2.2.4")
+        with pytest.raises(ArmliteError, match="NumPy 2.2.4 takes every DLPack tensor as read"):
+            model.bind({"x": X}, {"y": Unversioned(y)})
 
 
 def test_outputs_that_are_inputs_constants_or_each_other(backend):
