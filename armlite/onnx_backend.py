@@ -11,7 +11,7 @@ from armlite.errors import ArmliteError, blame, listing, require
 from armlite.graph.composite import UnsupportedNetworkError
 from armlite.graph.limits import check_limits
 from armlite.graph.tensor import Array, mismatch
-from armlite.readers import Source, content_of, folder_of, require_onnx
+from armlite.readers import Source, files_of, require_onnx
 from armlite.runtime.loaded import LoadedNetwork
 from armlite.runtime.shortcut import load
 
@@ -20,8 +20,8 @@ require_onnx()
 import onnx  # noqa: E402
 from onnx.backend.base import BackendRep, namedtupledict  # noqa: E402
 
-from armlite.readers.onnx.reader import Input, Model, decode, parse, to_network  # noqa: E402
-from armlite.readers.onnx.tensors import to_array  # noqa: E402
+from armlite.readers.onnx.reader import Input, Model, parse, to_network  # noqa: E402
+from armlite.readers.onnx.tensors import NO_FILES, to_array  # noqa: E402
 
 __all__ = ["prepare", "run_model", "run_node", "supports_device"]
 
@@ -115,7 +115,7 @@ def _by_name(inputs: Any, names: Sequence[str]) -> dict[str, Any]:
 def _array(value: Any, dtype: np.dtype[Any]) -> Array:
     """Python's numbers and lists have no type of their own, so they take the declared one."""
     if isinstance(value, onnx.TensorProto):
-        return to_array(value, None)
+        return to_array(value, NO_FILES).compute()
     array = np.asarray(value)
     if isinstance(value, np.ndarray | np.generic) or (array.dtype.kind == "f" != dtype.kind):
         return array
@@ -144,10 +144,9 @@ def prepare(model: onnx.ModelProto | Source, device: str = "CPU", **keywords: An
     keywords = {name: value for name, value in keywords.items() if name not in ("rtol", "atol")}
     limits = check_limits(keywords.get("limits"))
     with blame("cannot read the model"):
-        if isinstance(model, onnx.ModelProto):
-            parsed = parse(model, None, limits)
-        else:
-            parsed = parse(decode(content_of(model, limits)), folder_of(model), limits)
+        parsed = parse(
+            model if isinstance(model, onnx.ModelProto) else files_of(model, limits), limits
+        )
     return PreparedModel(parsed, keywords)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import subjects
 from armlite_backends.opencl.targets import selection
-from benchmarks import against_tinygrad, host, kernels, machine, ratios, shapes, startup
+from benchmarks import against_tinygrad, host, kernels, machine, memory, ratios, shapes, startup
 
 
 def parse() -> argparse.Namespace:
@@ -32,6 +32,7 @@ def parse() -> argparse.Namespace:
     mode("--tinygrad", action="store_true", help="time the ONNX models against tinygrad")
     mode("--host", action="store_true", help="time the host's side of a run, and a batch")
     mode("--shapes", action="store_true", help="time a new shape against a cold start")
+    mode("--memory", action="store_true", help="resident memory for models of 200 MB")
     mode("--startup", action="store_true", help="time one model from a new process to a result")
     options = parser.parse_args()
     if options.backend != "opencl" and (options.tinygrad or options.host or options.startup):
@@ -46,6 +47,8 @@ def parse() -> argparse.Namespace:
 
 def measure(options: argparse.Namespace, threads: int) -> dict[str, Any]:
     known = [*subjects.shared(), subjects.RESNET18, subjects.MINILM]
+    if options.memory:
+        return memory.report(options)
     if options.host:
         return host.report(options)
     if options.shapes:

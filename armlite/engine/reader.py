@@ -38,7 +38,12 @@ class Engine:
         is_path = isinstance(source, str | os.PathLike)
         self.name = f"the engine {str(source)!r}" if is_path else "the engine"
         with _reading(self.name):
-            self._content = open_content(source)
+            in_place = not is_path and container.is_engine(source)
+            view = memoryview(source) if in_place else None
+            if view is None:
+                self._content = open_content(source)
+            else:
+                self._content = Content(view if view.readonly else bytes(view))
             self._manifest, self._start = container.unpack(self._content)
             fields, caches = self._section("request"), self._section("caches")
             # No method of this object: a cycle would keep the whole file in memory.

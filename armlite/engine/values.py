@@ -15,7 +15,6 @@ from armlite.graph.tensor import Array, element_type, held
 from armlite.graph.varying import Varying
 from armlite.readers.content import Content
 
-
 # The records whose arrays are weights, which are left in the engine until they are needed.
 _WITH_WEIGHTS = ("Tensor", "onnx.Constant")
 

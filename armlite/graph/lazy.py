@@ -26,7 +26,7 @@ MOST_NODES = 48
 """So is a longer expression, since every read repeats all of its steps."""
 
 _PART_BYTES = 2**22
-_MOST_PARTS = 16  # The parts of a transposed matrix each take a pass over its file.
+_MOST_PARTS = 32  # The parts of a transposed matrix each take a pass over its file.
 
 _Array: TypeAlias = NDArray[Any]
 Operand: TypeAlias = "LazyArray | _Array | np.generic"
@@ -97,7 +97,7 @@ class LazyArray(ABC):
         """All the values, as a read-only array in row-major order. Nothing keeps it."""
         if isinstance(self, InMemory) or self._nbytes <= _PART_BYTES:
             with np.errstate(all="ignore"):
-                array = np.require(self._whole(), requirements="CA").view()
+                array = np.require(self._whole(), requirements=["C", "A"]).view()
         else:
             array = np.empty(self.shape, self.dtype)
             self._fill(array)

@@ -29,8 +29,8 @@ class OpenFile:
         self._version = self._present_version()
         self.size = self._version[0]
 
-    def read_into(self, out: Array | bytearray, offset: int) -> None:
-        """Fill `out`. Call `check` afterwards."""
+    def read_into(self, out: Any, offset: int) -> None:
+        """Fill a contiguous buffer. Call `check` afterwards."""
         rest = memoryview(out).cast("B")
         try:
             while rest and (count := os.preadv(self._descriptor, [rest], offset)):

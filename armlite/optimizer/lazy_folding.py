@@ -5,7 +5,6 @@ Each row gives the same bits as the reference backend, which folds all other lay
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -70,7 +69,7 @@ def _broadcast(op: ops.Broadcast, shape: Shape, x: LazyArray) -> _Results:
     return [x if x.shape == shape else lazy.Broadcast(lazy.with_rank(x, len(shape)), shape)]
 
 
-_FORMS: dict[type[Op], Callable[..., Any]] = {
+_FORMS: dict[type[Op], Callable[..., _Results]] = {
     ops.Broadcast: _broadcast,
     ops.Cast: _cast,
     ops.Concat: lambda op, shape, *parts: [lazy.Joined(parts, op.axis % len(shape))],

@@ -2,15 +2,15 @@
 
 import importlib
 import os
-import stat
 import sys
 from pathlib import Path
-from typing import Any, BinaryIO, Protocol, cast
+from typing import Any, BinaryIO, Protocol
 
 from armlite.errors import ArmliteError, blame, require
-from armlite.graph.limits import NO_LIMITS, Budget, Limits, check_limits
+from armlite.graph.limits import Limits, check_limits
 from armlite.graph.network import Network
-from armlite.readers.external import Folder
+from armlite.readers.content import open_content
+from armlite.readers.external import ModelFiles
 from armlite.readers.lookalikes import what_it_is
 
 
@@ -37,17 +37,18 @@ def read(source: Source, *, limits: Limits | None = None, signature: str | None 
         f"cannot read {str(source)!r}" if named else "cannot read the model", code="bad_model"
     ):
         if _is_onnx_model(source):
-            return _read_onnx(source, None, limits, signature)
-        data = content_of(source, limits)
-        require(data, "it is empty")
+            return _read_onnx(source, limits, signature)
+        files = files_of(source, limits)
+        start = bytes(files.content.read(0, 1024))
+        require(start, "it is empty")
         # Each format's schema takes a while to import, and ONNX's may not be installed.
-        if data[4:8] == b"TFL3":
+        if start[4:8] == b"TFL3":
             from armlite.readers.tflite import read_tflite
 
-            return read_tflite(data, folder_of(source), limits, signature)
-        if not data.startswith(_ONNX_START):
-            raise ArmliteError(f"it is {what_it_is(data)}")
-        return _read_onnx(data, folder_of(source), limits, signature)
+            return read_tflite(files, limits, signature)
+        if not start.startswith(_ONNX_START):
+            raise ArmliteError(f"it is {what_it_is(start)}")
+        return _read_onnx(files, limits, signature)
 
 
 def _is_onnx_model(source: object) -> bool:
@@ -55,12 +56,12 @@ def _is_onnx_model(source: object) -> bool:
     return isinstance(source, getattr(sys.modules.get("onnx"), "ModelProto", ()))
 
 
-def _read_onnx(model: Any, folder: Folder | None, limits: Limits, signature: str | None) -> Network:
+def _read_onnx(model: Any, limits: Limits, signature: str | None) -> Network:
     require_no_signature(signature, "an ONNX model")
     require_onnx()
     from armlite.readers.onnx import read_onnx
 
-    return read_onnx(model, folder, limits)
+    return read_onnx(model, limits)
 
 
 def require_no_signature(signature: str | None, kind: str) -> None:
@@ -79,26 +80,6 @@ def require_onnx() -> None:
         ) from error
 
 
-def folder_of(source: Source) -> Folder | None:
-    return Folder(Path(source).absolute()) if isinstance(source, str | os.PathLike) else None
-
-
-def content_of(source: Source, limits: Limits = NO_LIMITS) -> bytes:
-    if isinstance(source, bytes | bytearray | memoryview):
-        return bytes(source)
-    if isinstance(source, str | os.PathLike):
-        try:
-            with open(source, "rb") as file:
-                status = os.fstat(file.fileno())
-                require(not stat.S_ISCHR(status.st_mode), "it is a device, and not a file")
-                Budget(limits).check_total(status.st_size)
-                return file.read()
-        except OSError as error:
-            raise ArmliteError(error.strerror) from error
-    require(
-        hasattr(source, "read"),
-        f"expected a path, bytes or a binary stream, not a {type(source).__name__}",
-    )
-    data = cast(BinaryIO, source).read()
-    require(isinstance(data, bytes), "the stream must be opened in binary mode")
-    return data
+def files_of(source: Source, limits: Limits) -> ModelFiles:
+    path = Path(source) if isinstance(source, str | os.PathLike) else None
+    return ModelFiles(open_content(source, limits), path)

@@ -4,7 +4,7 @@ import math
 import mmap
 import os
 import stat
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +23,10 @@ class Content:
     def __init__(self, source: bytes | memoryview | OpenFile) -> None:
         self._source = source if isinstance(source, OpenFile) else memoryview(source).cast("B")
         self.size = source.size if isinstance(source, OpenFile) else memoryview(source).nbytes
+
+    @property
+    def is_open(self) -> bool:
+        return isinstance(self._source, OpenFile)
 
     def read(self, offset: int, length: int) -> memoryview:
         """Fewer bytes if the content ends first."""
@@ -50,16 +54,12 @@ class Content:
 
 
 def open_content(source: Any, limits: Limits = NO_LIMITS) -> Content:
-    """Of a path, a buffer or a binary stream. A buffer that could be written to is copied."""
+    """Of a path, bytes or a binary stream. Bytes that could be written to are copied."""
     if isinstance(source, str | os.PathLike):
-        try:
-            with open(source, "rb") as file:
-                return _of_file(file, limits)
-        except OSError as error:
-            raise ArmliteError(error.strerror) from error
-    if isinstance(source, bytes | bytearray | memoryview | mmap.mmap | np.ndarray):
+        return open_file(source, limits)
+    if isinstance(source, bytes | bytearray | memoryview):
         view = memoryview(source)
-        return Content(view if view.readonly and view.c_contiguous else bytes(view))
+        return Content(view if isinstance(view.obj, bytes) and view.c_contiguous else bytes(view))
     require(
         hasattr(source, "read"),
         f"expected a path, bytes or a binary stream, not a {type(source).__name__}",
@@ -69,10 +69,16 @@ def open_content(source: Any, limits: Limits = NO_LIMITS) -> Content:
     return Content(data)
 
 
-def _of_file(file: BinaryIO, limits: Limits) -> Content:
-    status = os.fstat(file.fileno())
-    require(not stat.S_ISCHR(status.st_mode), "it is a device, and not a file")
-    Budget(limits).check_total(status.st_size)
-    if status.st_size < LEAST_OPEN_BYTES:
-        return Content(file.read())
-    return Content(OpenFile(file.fileno(), os.fsdecode(file.name)))
+def open_file(
+    path: str | os.PathLike[str], limits: Limits = NO_LIMITS, *, least_open: int | None = None
+) -> Content:
+    try:
+        with open(path, "rb") as file:
+            status = os.fstat(file.fileno())
+            require(not stat.S_ISCHR(status.st_mode), "it is a device, and not a file")
+            Budget(limits).check_total(status.st_size)
+            if status.st_size < (LEAST_OPEN_BYTES if least_open is None else least_open):
+                return Content(file.read())
+            return Content(OpenFile(file.fileno(), os.fspath(path)))
+    except OSError as error:
+        raise ArmliteError(error.strerror) from error

@@ -1,33 +1,65 @@
 """Weights that a model keeps in other files. A model may name only files that lie with it."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
-from armlite.errors import ArmliteError, require
+import numpy as np
+from numpy.typing import DTypeLike
+
+from armlite.errors import ArmliteError, blame, require
+from armlite.graph.lazy import LEAST_LAZY_BYTES, LazyArray
+from armlite.graph.tensor import Shape
+from armlite.readers import content
+from armlite.readers.content import Content
 
 _SHARED_STORE_MARKER = ".huggingface-shared-blobs"
-
-
-@dataclass(frozen=True)
-class Folder:
-    """The folder of a model. `model` is its absolute path as it was given, links unresolved."""
-
-    model: Path
+_MOST_OPEN_FILES = 128  # A process may often have only 1024.
 
 
 class FileRange(NamedTuple):
-    """Bytes of a regular file. The path has no links left in it."""
-
-    path: Path
+    content: Content
     offset: int
     length: int
 
+    def array(self, shape: Shape, dtype: DTypeLike) -> LazyArray:
+        """Its first bytes."""
+        return self.content.array(self.offset, shape, np.dtype(dtype))
 
-def locate(folder: Folder | None, name: str, offset: int, length: int) -> FileRange:
-    """Check that the model may read these bytes of the file `name`, and that they are there."""
-    if folder is None:
+
+class ModelFiles:
+    """A model's own content, and the files beside it. Only a model with a path has any."""
+
+    def __init__(self, content: Content, path: Path | None = None) -> None:
+        self.content = content
+        self.path = path and path.absolute()  # With its links unresolved.
+        self._others: dict[Path, Content] = {}
+        self._bytes_read = self._files_open = 0
+
+    def locate(self, name: str, offset: int, length: int) -> FileRange:
+        """Check that the model may read these bytes of the file `name`, and that they are there."""
+        path = _resolve(self.path, name)
+        if path not in self._others:
+            with blame(f"cannot read {str(path)!r}"):
+                self._others[path] = self._open(path)
+        require(
+            length >= 0 and 0 <= offset <= self._others[path].size - length,
+            f"its data file {name!r} has no {length} bytes at offset {offset}",
+        )
+        return FileRange(self._others[path], offset, length)
+
+    def _open(self, path: Path) -> Content:
+        """Some exporters write a file for each tensor, so the small ones are counted together."""
+        room = max(content.LEAST_OPEN_BYTES - self._bytes_read, LEAST_LAZY_BYTES)
+        least_open = room if self._files_open < _MOST_OPEN_FILES else None
+        opened = content.open_file(path, least_open=least_open)
+        self._files_open += opened.is_open
+        self._bytes_read += 0 if opened.is_open else opened.size
+        return opened
+
+
+def _resolve(model: Path | None, name: str) -> Path:
+    if model is None:
         raise ArmliteError(
             f"its data is in the file {name!r}, which can only be found beside the model; "
             "give the model's path instead of its content"
@@ -36,29 +68,14 @@ def locate(folder: Folder | None, name: str, offset: int, length: int) -> FileRa
     outside = f"its data file {name!r} is outside the model's folder"
     require(not spelled.anchor and ".." not in spelled.parts, outside)
     require("\0" not in name, f"{name!r} is not the name of a file")
-    home = folder.model.parent
+    home = model.parent
     path = _real(home / name)
     require(
-        path.is_relative_to(_real(home)) or _among_blobs(home / name, folder.model),
+        path.is_relative_to(_real(home)) or _among_blobs(home / name, model),
         f"{outside}; put a copy in place of the link",
     )
     require(os.path.isfile(path), f"its data file {name!r} is not in {str(home)!r}")
-    require(
-        length >= 0 and 0 <= offset <= path.stat().st_size - length,
-        f"its data file {name!r} has no {length} bytes at offset {offset}",
-    )
-    return FileRange(path, offset, length)
-
-
-def read_range(where: FileRange) -> bytes:
-    try:
-        with where.path.open("rb") as file:
-            file.seek(where.offset)
-            data = file.read(where.length)
-    except OSError as error:
-        raise ArmliteError(f"cannot read {str(where.path)!r}: {error.strerror}") from error
-    require(len(data) == where.length, f"{str(where.path)!r} has been cut short")
-    return data
+    return path
 
 
 def _among_blobs(data: Path, model: Path) -> bool:

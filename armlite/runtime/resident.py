@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 from armlite.backend import MemorySource, NetworkContext
 from armlite.errors import blame, drop_locals
-from armlite.graph.lazy import InMemory
+from armlite.graph.lazy import LazyArray
 from armlite.memory.planner import Planner
 from armlite.memory.supplier import BlockSupplier
 from armlite.optimizer.schedule import Slot
@@ -54,7 +54,7 @@ class Resident:
 
     def _upload(self, slot: Slot) -> None:
         handle, values = self.program.handles[slot], slot.tensor.lazy
-        if isinstance(values, InMemory):
+        if not isinstance(slot.tensor._data, LazyArray):
             handle.write(values.compute())
         elif MemorySource.HOST in slot.factory.exports:
             with handle.mapped("write") as array:

@@ -10,7 +10,8 @@ from armlite.engine import is_engine
 from armlite.errors import blame, listing, require
 from armlite.graph.limits import Limits
 from armlite.graph.network import Network
-from armlite.readers import Source, content_of, read, require_no_signature
+from armlite.readers import Source, read, require_no_signature
+from armlite.readers.content import open_content
 from armlite.reporting import Reporting
 from armlite.runtime.loaded import LoadedNetwork
 from armlite.runtime.runtime import Runtime
@@ -63,7 +64,7 @@ def network_or_engine(
         return source
     if not is_engine(source) and _can_be_read_once(source):
         with blame("cannot read the model"):
-            source = content_of(source, limits)
+            source = memoryview(open_content(source, limits).whole())
     if is_engine(source):
         require_no_signature(signature, "an engine")
         return source

@@ -30,7 +30,8 @@ def litert_runner(data, *, xnnpack=True):
         if shapes != [[array.shape for array in given]]:
             shapes[:] = [[array.shape for array in given]]
             for detail, array in zip(details, given, strict=True):
-                interpreter.resize_tensor_input(detail["index"], array.shape)
+                if array.ndim:  # LiteRT for aarch64 crashes on an empty shape.
+                    interpreter.resize_tensor_input(detail["index"], array.shape)
             interpreter.allocate_tensors()
         for detail, array in zip(details, given, strict=True):
             interpreter.set_tensor(detail["index"], array)

@@ -98,7 +98,7 @@ def fault(outputs: Mapping[str, Array], expected: Mapping[str, Expected]) -> str
 
 
 def _with_halves_widened(graph: Graph) -> list[dict[str, Array]]:
-    """A backend may keep any float16 value between two layers in float32, where it overflows later."""
+    """A backend may keep any float16 value between two layers in float32."""
     exact, rounded = {**graph.inputs, **graph.constants}, evaluate(graph)
     if all(x.dtype != np.float16 for x in rounded.values()):
         return []

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from armlite.errors import require
 from armlite.graph.composite import Composite
 from armlite.graph.emitter import Emitter
+from armlite.graph.lazy import LazyArray
 from armlite.graph.op import Op
 from armlite.graph.tensor import Array, Tensor
 
@@ -24,7 +25,7 @@ class Step:
 class Constant:
     name: str
     value: int
-    data: Array
+    data: Array | LazyArray
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -66,7 +67,7 @@ def expand_values(
 
 
 def _tensor(emitter: Emitter, constant: Constant) -> Tensor:
-    if constant.data.size <= 64:
+    if not isinstance(constant.data, LazyArray) and constant.data.size <= 64:
         return emitter.constant(constant.data)
     # Weights are told apart by identity, which spares hashing them for every shape.
     return emitter.memo.get(constant, lambda: Tensor.constant(constant.data, name=constant.name))

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequenc
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import networkx as nx
 import numpy as np
 import onnx
 from flatbuffers import flexbuffers
@@ -16,15 +15,23 @@ from onnx import AttributeProto, helper
 
 from armlite.errors import ArmliteError, abridged, blame, require
 from armlite.graph.composite import UnsupportedError
+from armlite.graph.lazy import LazyArray
 from armlite.graph.limits import NO_LIMITS, NUMBER_BYTES, Budget
 from armlite.graph.op import Op
-from armlite.graph.tensor import Array, TensorInfo
+from armlite.graph.tensor import Array, TensorInfo, held
 from armlite.ops.custom import Custom
-from armlite.readers.external import Folder
+from armlite.readers.external import ModelFiles
 from armlite.readers.onnx import schemas
 from armlite.readers.onnx.body import Body, Constant, Step
 from armlite.readers.onnx.operator import TRANSLATORS, OnnxOperator
-from armlite.readers.onnx.tensors import DTYPES, declared_shape, densified, to_array, type_name
+from armlite.readers.onnx.tensors import (
+    DTYPES,
+    NO_FILES,
+    declared_shape,
+    densified,
+    to_array,
+    type_name,
+)
 
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 _CONSTANT_FORMS = {
@@ -65,10 +72,10 @@ class Parser:
         self,
         budget: Budget,
         functions: Iterable[onnx.FunctionProto] = (),
-        folder: Folder | None = None,
+        files: ModelFiles = NO_FILES,
     ):
         self._functions = {(schemas.domain(f.domain), f.name, f.overload): f for f in functions}
-        self._budget, self._folder, self._numbers = budget, folder, itertools.count()
+        self._budget, self._files, self._numbers = budget, files, itertools.count()
         self._unsupported: dict[str, list[str]] = defaultdict(list)
 
     @property
@@ -160,6 +167,10 @@ class Parser:
         attributes: schemas.Attributes,
         scope: _Scope,
     ) -> Op:
+        attributes = {  # Only a Constant's tensor is a weight, which can stay in the file.
+            key: (kind, value.compute() if isinstance(value, LazyArray) else value)
+            for key, (kind, value) in attributes.items()
+        }
         domain = schemas.domain(node.domain)
         require(domain in scope.opsets, f"the model imports no opset of its domain {domain!r}")
         opset, translated = scope.opsets[domain], node.op_type in TRANSLATORS.get(domain, ())
@@ -170,7 +181,8 @@ class Parser:
                 return _custom(node, inputs, attributes, scope)
             raise UnsupportedError(f"{node.op_type}{f' of opset {opset}' if translated else ''}")
         present = tuple(value is not None for value in inputs)
-        given, defaults = {key: value for key, (_, value) in attributes.items()}, {}
+        given: dict[str, Any] = {key: value for key, (_, value) in attributes.items()}
+        defaults = {}
         if schema is not None:
             schemas.check(schema, present, len(node.output), attributes)
             defaults = schemas.defaults(schema)
@@ -246,7 +258,9 @@ class Parser:
         self._unsupported[f"an attribute of the type {kind}"].append(repr(name))
         return None
 
-    def _array(self, tensor: onnx.TensorProto | onnx.SparseTensorProto, name: str) -> Array:
+    def _array(
+        self, tensor: onnx.TensorProto | onnx.SparseTensorProto, name: str
+    ) -> Array | LazyArray:
         values = tensor if isinstance(tensor, onnx.TensorProto) else tensor.values
         if not self._check_type(values.data_type, name):
             return np.zeros(0)
@@ -255,16 +269,16 @@ class Parser:
             self._budget.check_shape(tensor.dims, itemsize)
             self._budget.add_held(itemsize * abs(math.prod(tensor.dims)))
         if isinstance(tensor, onnx.TensorProto):
-            return to_array(tensor, self._folder)
-        return densified(tensor, self._folder)
+            return held(to_array(tensor, self._files))
+        return densified(tensor, self._files)
 
-    def _literal(self, attributes: schemas.Attributes, name: str) -> Array:
+    def _literal(self, attributes: schemas.Attributes, name: str) -> Array | LazyArray:
         ((form, (_, value)),) = attributes.items()
         if form in ("value_string", "value_strings"):
             self._check_type(onnx.TensorProto.STRING, name)
             return np.zeros(0)
         require(form in _CONSTANT_FORMS, f"it has no attribute {form!r}")
-        return np.asarray(value, _CONSTANT_FORMS[form])
+        return value if isinstance(value, LazyArray) else np.asarray(value, _CONSTANT_FORMS[form])
 
     def _check_declaration(self, value: onnx.ValueInfoProto) -> None:
         kind = value.type.WhichOneof("value")
@@ -279,7 +293,7 @@ class Parser:
             self._unsupported[f"the element type {type_name(code)}"].append(repr(name))
         return code in DTYPES
 
-    def _constant(self, name: str, data: Array, scope: _Scope) -> None:
+    def _constant(self, name: str, data: Array | LazyArray, scope: _Scope) -> None:
         value = self._define(name, scope)
         scope.constants.append(Constant(name=scope.prefix + name, value=value, data=data))
 
@@ -368,6 +382,8 @@ def _in_order(nodes: Sequence[onnx.NodeProto]) -> Sequence[onnx.NodeProto]:
     ]
     if all(producer < reader for producer, reader in edges):
         return nodes
+    import networkx as nx  # It takes longer to import than most models take to read.
+
     graph: nx.DiGraph[int] = nx.DiGraph(edges)
     graph.add_nodes_from(range(len(nodes)))
     require(nx.is_directed_acyclic_graph(graph), "its nodes form a cycle")

@@ -3,6 +3,7 @@
 Every count is a lower bound: a loop that would fit in the limit is never refused.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -66,7 +67,14 @@ def stays_true(node: Node, body: Body) -> bool:
 
 
 def _constants(node: Node) -> dict[int, Any]:
-    return {value: tensor.data for value, tensor in node.outer.items() if tensor.is_constant}
+    single = ((value, x) for value, x in node.outer.items() if x.is_constant and x.info.size == 1)
+    return {value: x.data for value, x in single}
+
+
+def _known(body: Body, outer: Mapping[int, Any]) -> dict[int, Any]:
+    """The constants of one element, which may be a condition or a count."""
+    single = (c for c in body.constants if math.prod(c.data.shape) == 1)
+    return {**outer, **{constant.value: constant.data for constant in single}}
 
 
 def _operator(step: Step) -> str | None:
@@ -87,8 +95,8 @@ def _repeats_itself(body: Body, values: Mapping[int, Tensor]) -> bool:
 
 
 def _stays_true(body: Body, outer: Mapping[int, Any]) -> bool:
-    known = {**outer, **{constant.value: constant.data for constant in body.constants}}
-    true = {value for value, data in known.items() if data.size == 1 and data.item()}
+    known = _known(body, outer)
+    true = {value for value, data in known.items() if data.item()}
     true.update(body.inputs[1:2])
     for step in body.steps:
         if _operator(step) == "Identity" and step.inputs[0] in true:
@@ -98,14 +106,14 @@ def _stays_true(body: Body, outer: Mapping[int, Any]) -> bool:
 
 def _fewest_layers(body: Body, outer: Mapping[int, Any], budget: Budget) -> int:
     """What one pass counts for at least: itself, its nodes, their layers, and inner loops."""
-    known = {**outer, **{constant.value: constant.data for constant in body.constants}}
+    known = _known(body, outer)
     total = 1 + sum(1 + (_operator(step) in _NEVER_FREE) for step in body.steps)
     for step in body.steps:
         loop: Any = step.op
         if _operator(step) != "Loop" or not any(loop.present[:1]):
             continue
         inner, count = dict(loop.attributes)["body"], known.get(step.inputs[0])
-        if count is None or count.size != 1 or not count.item() >= 1:
+        if count is None or not count.item() >= 1:
             continue
         if any(loop.present[1:2]):
             start = known.get(step.inputs[1])

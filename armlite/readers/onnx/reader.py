@@ -12,10 +12,14 @@ from armlite.graph.composite import UnsupportedNetworkError
 from armlite.graph.limits import DEFAULT_LIMITS, Budget, Limits
 from armlite.graph.network import Dimension, Network
 from armlite.graph.tensor import Array, Tensor
-from armlite.readers.external import Folder
+from armlite.readers.content import Content
+from armlite.readers.external import ModelFiles
 from armlite.readers.onnx.body import Body
 from armlite.readers.onnx.parser import Parser, run_time_inputs
-from armlite.readers.onnx.tensors import DTYPES, declared_shape
+from armlite.readers.onnx.tensors import DTYPES, NO_FILES, declared_shape
+from armlite.readers.onnx.wire import without_weights
+
+_LEAST_BYTES_TO_CUT = 2**20
 
 
 @dataclass(frozen=True)
@@ -35,13 +39,14 @@ class Model:
     outputs: tuple[str, ...]
 
 
-def read_onnx(source: bytes | onnx.ModelProto, folder: Folder | None, limits: Limits) -> Network:
-    """`folder` is where the model's external data is."""
-    model = parse(decode(source) if isinstance(source, bytes) else source, folder, limits)
+def read_onnx(source: ModelFiles | onnx.ModelProto, limits: Limits) -> Network:
+    model = parse(source, limits)
     return to_network(model, model.inputs)
 
 
-def decode(data: bytes) -> onnx.ModelProto:
+def _decode(content: Content) -> onnx.ModelProto:
+    whole = content.whole()
+    data = without_weights(whole) if content.size >= _LEAST_BYTES_TO_CUT else bytes(whole)
     try:
         model: onnx.ModelProto = onnx.ModelProto.FromString(data)
     except Exception as error:  # Each of protobuf's implementations raises its own kinds.
@@ -49,15 +54,15 @@ def decode(data: bytes) -> onnx.ModelProto:
     return model
 
 
-def parse(
-    proto: onnx.ModelProto, folder: Folder | None = None, limits: Limits = DEFAULT_LIMITS
-) -> Model:
+def parse(source: ModelFiles | onnx.ModelProto, limits: Limits = DEFAULT_LIMITS) -> Model:
+    files = source if isinstance(source, ModelFiles) else NO_FILES
+    proto = _decode(source.content) if isinstance(source, ModelFiles) else source
     require(
         proto.graph.output and proto.opset_import,
         "it has no outputs or names no opset, so it is truncated or not an ONNX model",
     )
     budget = Budget(limits)
-    parser = Parser(budget, proto.functions, folder)
+    parser = Parser(budget, proto.functions, files)
     body = parser.main_graph(proto)
     if parser.unsupported:
         lines = ["the model needs what is not supported:", *parser.unsupported]

@@ -8,9 +8,15 @@ import onnx
 from onnx import numpy_helper
 
 from armlite.errors import ArmliteError, blame, require
+from armlite.graph.lazy import InMemory, LazyArray
 from armlite.graph.network import Dimension
 from armlite.graph.tensor import Array
-from armlite.readers.external import Folder, locate, read_range
+from armlite.readers.content import Content
+from armlite.readers.external import FileRange, ModelFiles
+from armlite.readers.onnx.wire import cut_from
+
+NO_FILES = ModelFiles(Content(b""))
+"""For a model that is in memory already."""
 
 DTYPES: dict[int, np.dtype[Any]] = {
     onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype
@@ -37,23 +43,34 @@ def _dimension(dimension: onnx.TensorShapeProto.Dimension) -> Dimension:
     return None if dimension.dim_param in ("", "?", "-1", "None") else str(dimension.dim_param)
 
 
-def to_array(tensor: onnx.TensorProto, folder: Folder | None) -> Array:
+def to_array(tensor: onnx.TensorProto, files: ModelFiles) -> LazyArray:
     with blame(f"tensor {tensor.name!r}"):
-        shape, dtype = tuple(tensor.dims), DTYPES[tensor.data_type]
+        shape, dtype, cut = tuple(tensor.dims), DTYPES[tensor.data_type], cut_from(tensor)
         require(min(shape, default=0) >= 0, f"its shape {shape} has a negative size")
-        if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            data = _external(tensor, folder, math.prod(shape) * dtype.itemsize)
-            return np.frombuffer(data, dtype.newbyteorder("<")).astype(dtype).reshape(shape)
+        nbytes, unfilled = (
+            math.prod(shape) * dtype.itemsize,
+            f"its data does not fill the shape {shape}",
+        )
+        is_external = tensor.data_location == onnx.TensorProto.EXTERNAL
+        # One that has data and no folder is marked as external, and has not been saved yet.
+        if is_external and (files.path or not (cut or tensor.HasField("raw_data"))):
+            return _external(tensor, files, nbytes).array(shape, dtype)
+        if cut is not None:
+            require(cut.length == nbytes and (cut.field == "raw_data" or dtype == "f4"), unfilled)
+            return files.content.array(cut.offset, shape, dtype)
         try:
-            return numpy_helper.to_array(tensor)
+            if is_external:
+                return InMemory(np.frombuffer(tensor.raw_data, dtype).reshape(shape))
+            return InMemory(numpy_helper.to_array(tensor))
         except ValueError:
-            raise ArmliteError(f"its data does not fill the shape {shape}") from None
+            raise ArmliteError(unfilled) from None
 
 
-def densified(tensor: onnx.SparseTensorProto, folder: Folder | None) -> Array:
-    values = to_array(tensor.values, folder)
+def densified(tensor: onnx.SparseTensorProto, files: ModelFiles) -> Array:
+    values = to_array(tensor.values, files).compute()
     with blame(f"sparse tensor {tensor.values.name!r}"):
-        indices, dense = to_array(tensor.indices, folder), np.zeros(tensor.dims, values.dtype)
+        indices = to_array(tensor.indices, files).compute()
+        dense = np.zeros(tensor.dims, values.dtype)
         require((indices >= 0).all(), "an index is negative")
         if indices.ndim == 2:
             indices = np.asarray(np.ravel_multi_index(tuple(indices.T), dense.shape))
@@ -62,14 +79,8 @@ def densified(tensor: onnx.SparseTensorProto, folder: Folder | None) -> Array:
         return dense
 
 
-def _external(tensor: onnx.TensorProto, folder: Folder | None, nbytes: int) -> bytes:
-    if folder is None and tensor.HasField("raw_data"):  # Marked as external, and not yet saved.
-        held: bytes = tensor.raw_data
-        require(
-            len(held) == nbytes, f"its shape takes {nbytes} bytes, but its data has {len(held)}"
-        )
-        return held
+def _external(tensor: onnx.TensorProto, files: ModelFiles, nbytes: int) -> FileRange:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     offset, length = int(entries.get("offset", 0)), int(entries.get("length", nbytes))
     require(length == nbytes, f"its shape takes {nbytes} bytes, but its data has {length}")
-    return read_range(locate(folder, entries.get("location", ""), offset, length))
+    return files.locate(entries.get("location", ""), offset, length)

@@ -9,7 +9,7 @@ import tflite
 
 from armlite.errors import ArmliteError, listing, require
 from armlite.graph.limits import NUMBER_BYTES, Budget
-from armlite.readers.external import Folder
+from armlite.readers.external import ModelFiles
 from armlite.readers.tflite import tables
 from armlite.readers.tflite.options import read_options
 from armlite.readers.tflite.tensors import Buffers, FileTensor, read_tensor
@@ -66,10 +66,10 @@ class File:
     signatures: tuple[FileSignature, ...]
 
 
-def parse(data: bytes, folder: Folder | None, signature: str | None, budget: Budget) -> File:
+def parse(files: ModelFiles, signature: str | None, budget: Budget) -> File:
     """The main graph is that of `signature`, or else the first."""
     try:
-        return _parse(data, folder, signature, budget)
+        return _parse(files, signature, budget)
     except (
         struct.error,
         ValueError,
@@ -82,14 +82,14 @@ def parse(data: bytes, folder: Folder | None, signature: str | None, budget: Bud
         raise ArmliteError(f"the file is truncated or damaged ({error})") from error
 
 
-def _parse(data: bytes, folder: Folder | None, signature: str | None, budget: Budget) -> File:
-    model = tflite.Model.GetRootAs(data)
+def _parse(files: ModelFiles, signature: str | None, budget: Budget) -> File:
+    model = tflite.Model.GetRootAs(files.content.whole())
     require(model.Version() == 3, f"its schema version is {model.Version()}, and only 3 is read")
     stored = tables.children(model, "Subgraphs")
     require(stored, "it has no graph")
     signatures = tuple(_signature(s, budget) for s in tables.children(model, "SignatureDefs"))
     main = 0 if signature is None else _graph_of(signature, signatures)
-    buffers = Buffers(model, folder)
+    buffers = Buffers(model, files)
     codes = [_code(code) for code in tables.children(model, "OperatorCodes")]
     graphs: dict[int, FileGraph] = {}
     wanted, entries = [main], 0
@@ -101,7 +101,7 @@ def _parse(data: bytes, folder: Folder | None, signature: str | None, budget: Bu
             table = stored[number]
             # Each takes 4 bytes, unless graphs share their lists so that a small file takes hours.
             entries += table.TensorsLength() + table.InputsLength() + table.OutputsLength()
-            if entries > len(data) // 4:
+            if entries > files.content.size // 4:
                 raise ValueError(f"its graphs claim {entries} tensors")
             graphs[number] = _graph(table, buffers, codes, budget)
             wanted += [called for op in graphs[number].operators for called in op.calls]

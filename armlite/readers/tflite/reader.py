@@ -8,7 +8,7 @@ from armlite.graph.network import Network
 from armlite.graph.op import Op
 from armlite.graph.tensor import Tensor, TensorInfo
 from armlite.ops.custom import Custom
-from armlite.readers.external import Folder
+from armlite.readers.external import ModelFiles
 from armlite.readers.tflite.checks import INLINED, require_room, require_support
 from armlite.readers.tflite.file import File, FileGraph, FileOperator, parse
 from armlite.readers.tflite.operator import BUILTINS, CUSTOM, TfliteOperator
@@ -17,12 +17,9 @@ from armlite.reporting import warn
 __all__ = ["BUILTINS", "CUSTOM", "INLINED", "read_tflite"]
 
 
-def read_tflite(
-    data: bytes, folder: Folder | None, limits: Limits, signature: str | None
-) -> Network:
-    """`folder` is where the model's external buffers are."""
+def read_tflite(files: ModelFiles, limits: Limits, signature: str | None) -> Network:
     budget, network = Budget(limits), Network()
-    file = parse(data, folder, signature, budget)
+    file = parse(files, signature, budget)
     require_support(file)
     require_room(file, budget)
     graph = file.graphs[file.main]

@@ -56,9 +56,14 @@ def length_at(table: Table, slot: int) -> int:
     return int(table.VectorLen(offset)) if offset else 0
 
 
+def start_at(table: Table, slot: int) -> int:
+    """Where in the file the elements of a vector start."""
+    return int(table.Vector(table.Offset(_entry(slot))))
+
+
 def children_at(table: Table, slot: int) -> list[Table]:
     count = _plausible(length_at(table, slot), table, "tables")
-    start = table.Vector(table.Offset(_entry(slot))) if count else 0
+    start = start_at(table, slot) if count else 0
     return [Table(table.Bytes, table.Indirect(start + 4 * index)) for index in range(count)]
 
 

@@ -8,9 +8,11 @@ import numpy as np
 import tflite
 
 from armlite.errors import blame, require
+from armlite.graph.lazy import LazyArray
 from armlite.graph.limits import NUMBER_BYTES, Budget
 from armlite.graph.tensor import Array, Quantization, Shape
-from armlite.readers.external import FileRange, Folder, locate, read_range
+from armlite.readers.content import Content
+from armlite.readers.external import FileRange, ModelFiles
 from armlite.readers.tflite import tables
 from armlite.readers.tflite.sparse import densify
 
@@ -33,7 +35,7 @@ class FileTensor:
     """The shape with -1 where it is open."""
     type: str
     quantization: Quantization | None
-    data: Array | None
+    data: Array | LazyArray | None
     variable: bool
     unsupported: str | None
     """What keeps it from being used, in the form "complex64 tensors"."""
@@ -42,15 +44,17 @@ class FileTensor:
 class Buffers:
     """The bytes of a model's constants: in the flatbuffer, after it, or in other files."""
 
-    def __init__(self, model: Any, folder: Folder | None) -> None:
-        self._inside = [_inside(buffer) for buffer in tables.children(model, "Buffers")]
+    def __init__(self, model: Any, files: ModelFiles) -> None:
+        self._inside = [
+            _inside(buffer, files.content) for buffer in tables.children(model, "Buffers")
+        ]
         self._groups = tables.children_at(model._tab, _MODEL_EXTERNAL_GROUPS)
         self._external: dict[int, Any] = {}
         for entry in tables.children_at(model._tab, _MODEL_EXTERNAL_BUFFERS):
             self._external.setdefault(tables.scalar_at(entry, 0, "uint32"), entry)
-        self._folder = folder
+        self._files = files
 
-    def find(self, tensor: Any) -> Array | FileRange | None:
+    def find(self, tensor: Any) -> FileRange | None:
         # Buffer 0 stands for no data, whatever it holds.
         inside = self._inside[tensor.Buffer()] if tensor.Buffer() else None
         number = tables.scalar_at(tensor._tab, _TENSOR_EXTERNAL_BUFFER, "uint32")
@@ -66,13 +70,20 @@ class Buffers:
             f"its external buffer has the packing {packing!r}, and only 'unpacked' is read",
         )
         offset, length = (tables.scalar_at(entry, slot, "uint64") for slot in (2, 3))
-        return locate(self._folder, tables.text_at(self._groups[group], 0), offset, length)
+        return self._files.locate(tables.text_at(self._groups[group], 0), offset, length)
 
 
-def _inside(buffer: Any) -> Array | None:
+def _inside(buffer: Any, content: Content) -> FileRange | None:
+    """In the flatbuffer, or after it in a model that is too large for one."""
     if buffer.Offset() > 1:
-        return tables.appended(buffer._tab, buffer.Offset(), buffer.Size())
-    return buffer.DataAsNumpy() if buffer.DataLength() else None
+        offset, length = buffer.Offset(), buffer.Size()
+    elif buffer.DataLength():
+        offset, length = tables.start_at(buffer._tab, 0), buffer.DataLength()
+    else:
+        return None
+    if offset + length > content.size:
+        raise ValueError("a buffer ends after the file does")
+    return FileRange(content, offset, length)
 
 
 def read_tensor(tensor: Any, buffers: Buffers, budget: Budget) -> FileTensor:
@@ -84,7 +95,7 @@ def read_tensor(tensor: Any, buffers: Buffers, budget: Budget) -> FileTensor:
         itemsize = np.dtype(held).itemsize if held in _PLAIN else 1
         budget.check_shape(shape, itemsize)
         budget.add_held(len(name) + (0 if stored is None else itemsize * abs(math.prod(shape))))
-        if isinstance(stored, FileRange):
+        if stored is not None and tensor.Sparsity() is not None:
             budget.check_shape([stored.length], 1)
     unsupported, data = _unsupported(tensor, held, stored is not None), None
     if unsupported is None and stored is not None:
@@ -118,19 +129,21 @@ def _unsupported(tensor: Any, kind: str, has_data: bool) -> str | None:
     return None if kind in _PLAIN else f"{kind} tensors"
 
 
-def _values(name: str, stored: Array | FileRange, kind: str, shape: Shape, sparsity: Any) -> Array:
+def _values(
+    name: str, stored: FileRange, kind: str, shape: Shape, sparsity: Any
+) -> Array | LazyArray:
     bits = _PACKED[kind][0] if kind in _PACKED else 8 * np.dtype(kind).itemsize
+    length, count = stored.length, math.prod(shape)
     if sparsity is None:
-        count = math.prod(shape)
-        needed = -(-count * bits // 8)
-        size = stored.length if isinstance(stored, FileRange) else len(stored)
+        length = -(-count * bits // 8)
         # As in LiteRT, padding may follow the values.
-        if min(shape, default=0) < 0 or size < needed:
-            raise ValueError(f"the {size} bytes of tensor {name!r} do not fill the shape {shape}")
-        stored = (
-            stored._replace(length=needed) if isinstance(stored, FileRange) else stored[:needed]
-        )
-    raw = np.frombuffer(read_range(stored), np.uint8) if isinstance(stored, FileRange) else stored
+        if min(shape, default=0) < 0 or stored.length < length:
+            raise ValueError(
+                f"the {stored.length} bytes of tensor {name!r} do not fill the shape {shape}"
+            )
+        if kind not in _PACKED:
+            return stored.array(shape, kind)
+    raw = stored.array((length,), np.uint8).compute()
     values = _unpacked(raw, *_PACKED[kind]) if kind in _PACKED else raw.view(kind)
     return values[:count].reshape(shape) if sparsity is None else densify(values, shape, sparsity)
 

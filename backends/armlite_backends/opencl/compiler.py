@@ -73,7 +73,7 @@ def compile_view(
                 failures=failures,
                 factories=_factories(joined, stored),
                 dtypes={
-                    t: stored.stored(t)
+                    t: stored.stored(t).name
                     for t in (*stored.halves, *stored.widened)
                     if t not in places
                 },

@@ -102,7 +102,7 @@ class ReferenceBackend(Backend):
         views = widening.widen(context.view, payload=len(self.fusions))
         return views if views.dtypes else super().optimize_subgraph_view(context)
 
-    def create_workload(self, context: WorkloadContext) -> Callable[[], None]:
+    def create_workload(self, context: WorkloadContext) -> Callable[[], object]:
         if context.payload != len(self.fusions):
             return super().create_workload(context)
         (op,) = cast(Any, context.layer.op).replaced

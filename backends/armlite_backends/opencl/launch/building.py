@@ -6,7 +6,7 @@ from dataclasses import replace
 from armlite.backend import SubgraphView, warn
 from armlite_backends.opencl.launch.plan import Launch, Plan
 from armlite_backends.opencl.launch.programs import Programs
-from armlite_backends.opencl.targets.cpu import batch_building
+from armlite_backends.opencl.targets.cpu import batch_building, workers
 
 
 def build_plans(
@@ -14,13 +14,14 @@ def build_plans(
 ) -> tuple[list[Plan], dict[str, str]]:
     """The plans with their programs named, and the build log of each kernel that failed."""
     launches, batches = [launch for plan in plans for launch in plan.launches], None
+    apart = view is not None and workers.should_take_all(programs.device, view)
     if len(launches) >= batch_building.LEAST_LAUNCHES and all(plan.batched for plan in plans):
         cores = programs.device.max_compute_units
         sections = 1 if view is None else batch_building.most_sections(view, cores)
-        batches = batch_building.build_batches(programs, launches, sections, max_threads)
+        batches = batch_building.build_batches(programs, launches, sections, max_threads, apart)
         if isinstance(batches, list):
             return _with_launches(plans, batches), {}
-    logs = programs.build({x.name: x.source for x in launches}, max_threads)
+    logs = programs.build({x.name: x.source for x in launches}, max_threads, apart=apart)
     if batches is not None and not logs:
         warn("compile_failed", f"kernels run one by one, as a batch failed to build: {batches}")
     placed = [replace(x, program=programs.program_name(x.name), function=None) for x in launches]

@@ -16,6 +16,7 @@ from armlite_backends.opencl.driver import devices, pypi_pocl, startup
 from armlite_backends.opencl.driver.stream import Stream
 from armlite_backends.opencl.launch.binaries import OPTIONS, Binaries
 from armlite_backends.opencl.progress import progress
+from armlite_backends.opencl.targets.cpu import workers
 from armlite_backends.opencl.targets.cpu.processor import is_pocl
 
 _MOST_KEPT = 4096  # A model with open shapes may ask for new kernels for ever.
@@ -40,8 +41,13 @@ class Programs:
         self._handed_out: set[str] = set()
         self._lock = threading.RLock()
 
-    def build(self, sources: Sources, max_threads: int = 1) -> dict[str, str]:
-        """Build kernels, and return the build log of each that failed."""
+    def build(
+        self, sources: Sources, max_threads: int = 1, *, apart: bool = False
+    ) -> dict[str, str]:
+        """Build kernels, and return the build log of each that failed.
+
+        If `apart`, a worker first compiles them into PoCL's cache.
+        """
         with self._lock:
             self._make_room()
             new = [item for item in sorted(sources.items()) if item[0] not in self._built]
@@ -50,14 +56,18 @@ class Programs:
                 count = 1
             groups = [dict(new[start::count]) for start in range(min(count, len(new)))]
             groups = [group for group in groups if not self.load(_program_name(group))]
+            if apart and groups:
+                shares = [{_program_name(group): _source(group) for group in groups}]
+                with workers.compiling(self.device, shares, OPTIONS, None):
+                    pass
             logs: dict[str, str] = {}
             for group, log in zip(groups, self._try_all(groups, max_threads), strict=True):
                 if log is not None and len(group) == 1:
                     logs.update(dict.fromkeys(group, log))
                 elif log is not None:
-                    apart = self._try_all([dict([item]) for item in group.items()], max_threads)
+                    singly = self._try_all([dict([item]) for item in group.items()], max_threads)
                     logs.update(
-                        (name, text) for name, text in zip(group, apart, strict=True) if text
+                        (name, text) for name, text in zip(group, singly, strict=True) if text
                     )
             if groups and self._binaries:
                 self._binaries.store_soon()
@@ -129,7 +139,7 @@ class Programs:
         return logs
 
     def _try(self, sources: Sources) -> str | None:
-        source = "\n".join(sources.values())
+        source = _source(sources)
         startup.require_room(self.device, characters=len(source))
         program = cl.Program(self._stream.context, source)
         try:
@@ -144,6 +154,10 @@ class Programs:
         if self._binaries:
             self._binaries.keep(name, program)
         return None
+
+
+def _source(sources: Sources) -> str:
+    return "\n".join(sources.values())
 
 
 def _program_name(sources: Sources) -> str:

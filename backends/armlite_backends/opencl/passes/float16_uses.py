@@ -31,9 +31,8 @@ def needing_digits(view: SubgraphView, remember: Remember) -> set[Tensor]:
 def needing_small_values(view: SubgraphView, remember: Remember) -> set[Tensor]:
     needed: set[Tensor] = set()
     for layer in reversed(view.layers):
-        if not needed.isdisjoint(layer.outputs) and _keeps_small_values(layer, remember):
-            needed.update(_computed_floats(layer.inputs))
-        elif isinstance(layer.op, ops.NonZero):
+        passes_on = not needed.isdisjoint(layer.outputs) and _keeps_small_values(layer, remember)
+        if passes_on or isinstance(layer.op, ops.NonZero):
             needed.update(_computed_floats(layer.inputs))
         elif layer.op.elementwise and (need := kind_of(layer).needs) in ("small", "divisor"):
             needed.update(

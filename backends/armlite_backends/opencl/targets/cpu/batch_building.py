@@ -26,9 +26,12 @@ Function = tuple[str, str, int, int]
 
 
 def build_batches(
-    programs: Programs, launches: Sequence[Launch], sections: int, max_threads: int
+    programs: Programs, launches: Sequence[Launch], sections: int, max_threads: int, apart: bool
 ) -> list[Launch] | str:
-    """The launches with their places in batches, or the build log if one of those failed."""
+    """The launches with their places in batches, or the build log if one of those failed.
+
+    If `apart`, workers compile them all.
+    """
     sources, placed = {}, []
     for section in _sections(launches, sections):
         functions = tuple(sorted(set(map(_function, section))))
@@ -36,16 +39,19 @@ def build_batches(
         sources[name] = source
         numbers = {function[0]: number for number, function in enumerate(functions)}
         placed += [replace(x, program=name, function=numbers[x.name]) for x in section]
-    return _compile(programs, sources, max_threads) or placed
+    return _compile(programs, sources, max_threads, apart) or placed
 
 
-def _compile(programs: Programs, sources: Mapping[str, str], max_threads: int) -> str | None:
+def _compile(
+    programs: Programs, sources: Mapping[str, str], max_threads: int, apart: bool
+) -> str | None:
     new = [item for item in sources.items() if not programs.load(item[0], item[0])]
     count = min(max_threads if workers.can_help() else 1, len(new))
     if not count:
         return None
     startup.require_room(programs.device, programs=count, characters=sum(len(s) for _, s in new))
-    own, *shares = (dict(new[start::count]) for start in range(count))
+    shares = [dict(new[start::count]) for start in range(count)]
+    own = {} if apart else shares.pop(0)
     with progress("compiling", steps_of([dict([item]) for item in new])) as begin:
         with workers.compiling(programs.device, shares, OPTIONS, batch.EMPTY_TABLE):
             for name, source in own.items():

@@ -28,7 +28,8 @@ def _serve() -> None:
     context = cl.Context([device])
     for name, source in work["sources"].items():
         program = cl.Program(context, source).build(work["options"], cache_dir=False)
-        generate_code(program, name, work["empty_table"])
+        if work["empty_table"] is not None:
+            generate_code(program, name, work["empty_table"])
 
 
 if __name__ == "__main__":

@@ -10,10 +10,13 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import pyopencl as cl
 
+from armlite.backend import SubgraphView
 from armlite_backends.opencl.driver import child_processes, startup
 from armlite_backends.opencl.targets.cpu import pocl_worker
+from armlite_backends.opencl.targets.cpu.processor import is_pocl
 
 _PATIENCE_SECONDS = 300
+_LARGE_MODEL_BYTES = 2**26
 
 
 def can_help() -> bool:
@@ -21,14 +24,26 @@ def can_help() -> bool:
     return os.environ.get("POCL_KERNEL_CACHE") != "0" and child_processes.can_start()
 
 
+def should_take_all(device: cl.Device, view: SubgraphView) -> bool:
+    """A process in which PoCL has compiled is 140 MB larger for good.
+
+    For a large model that memory matters more than the half second that a worker takes to start.
+    """
+    weights = sum(tensor.info.nbytes for tensor in view.inputs if tensor.is_constant)
+    return weights >= _LARGE_MODEL_BYTES and is_pocl(device) and can_help()
+
+
 @contextmanager
 def compiling(
     device: cl.Device,
     shares: Sequence[Mapping[str, str]],
     options: Sequence[str],
-    empty_table: Sequence[int],
+    empty_table: Sequence[int] | None,
 ) -> Iterator[None]:
-    """A process for each share. Leaving waits for them, or after an error kills them."""
+    """A process for each share. Leaving waits for them, or after an error kills them.
+
+    Batches come with their `empty_table`.
+    """
     with ExitStack() as cleanup:
         processes = []
         try:
