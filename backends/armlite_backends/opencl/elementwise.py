@@ -41,7 +41,7 @@ KINDS = {
     "abs": Kind("absolute"),
     "neg": Kind("negative"),
     "square": Kind("square", effect="grows"),
-    "sign": Kind("sign", effect="tames"),
+    "sign": Kind("sign", effect="tames", needs="small"),
     "not": Kind("flip"),
     "exp": Kind("own_function", cost="curved", effect="grows", uses_exp=True),
     "erf": Kind("own_function", cost="curved", effect="tames", uses_exp=True),

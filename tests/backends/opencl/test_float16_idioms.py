@@ -66,6 +66,23 @@ IDIOMS = {
         " e = Exp(d) z = ReduceSum(e, last) y = Div(e, z)",
         {"x": ROWS / F4(3), "mask": HIDING_A_ROW},
     ),
+    "mask of -10000 that is chosen by a condition": (
+        "k = Transpose(x) s = MatMul(x, k) m = Where(seen, zero, hidden) t = Flip(m)"
+        " a = Add(s, t) y = Softmax(a)",
+        {"x": ROWS / F4(3), "seen": HIDING_A_ROW == 0},
+    ),
+    "logarithm of a mean probability": (
+        "b = Mul(x, ten) p = Softmax(b) m = ReduceMean(p, rows) y = Log(m)",
+        {"x": ROWS[[0, 0]]},
+    ),
+    "tiny probability that is compared with zero": (
+        "b = Mul(x, ten) p = Softmax(b) t = Flip(p) g = Greater(t, zero) y = Cast<to = 1>(g)",
+        {"x": ROWS},
+    ),
+    "sign of a tiny probability": (
+        "b = Mul(x, ten) p = Softmax(b) t = Flip(p) y = Sign(t)",
+        {"x": ROWS},
+    ),
 }
 AXES = {"last": np.array([-1]), "rows": np.array([0]), "far": np.array([-(2**40)])}
 CONSTANTS = {
@@ -75,7 +92,7 @@ CONSTANTS = {
     **AXES,
     "first": np.array(0),
     **{n: F4(v) for n, v in {"tiny": 1e-12, "one": 1, "three": 3, "ten": 10}.items()},
-    "thousand": F4(1000),
+    **{n: F4(v) for n, v in {"thousand": 1000, "zero": 0, "hidden": -10000}.items()},
 }
 
 FLOAT16_FILES = {
@@ -93,7 +110,7 @@ HALVES = {
 
 
 def build(nodes, feeds, constants):
-    kind = {"float32": "float", "float16": "float16"}
+    kind = {"float32": "float", "float16": "float16", "bool": "bool"}
     inputs = ", ".join(f"{kind[x.dtype.name]}{list(x.shape)} {n}" for n, x in feeds.items())
     nodes = re.sub(r"Flip\((\w+)\)", r"Slice(\1, last, far, rows, last)", nodes)
     model = from_text(f"g ({inputs}) => (y) {{ {nodes} }}")

@@ -24,6 +24,8 @@ PRODUCTS = (
 # A constant that scales by more than this, either way, uses up half of float16's exponents.
 _MOST_GAIN = 2.0**10
 _LEAST_TERM, _MOST_TERM = 2.0**-14, 2.0**15
+# Halves beyond this have no fraction, so a mask of -10000 would swallow the scores it is added to.
+_MOST_OFFSET = 2.0**10
 
 
 def find_wide(view: SubgraphView, remember: Remember) -> set[Tensor]:
@@ -113,6 +115,6 @@ def _grows(layer: Layer, remember: Remember) -> bool:
         if kind == "mul" or divides or (isinstance(op, PRODUCTS) and slot < 2):
             if not (most == 0 or 1 / _MOST_GAIN <= most <= _MOST_GAIN):
                 return True
-        elif not most <= _MOST_TERM or (tensor.info.size == 1 and _is_beyond(most)):
+        elif not most <= _MOST_OFFSET or (tensor.info.size == 1 and _is_beyond(most)):
             return True  # One tiny number is a floor or an epsilon.
     return False

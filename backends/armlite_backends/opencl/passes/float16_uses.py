@@ -32,7 +32,7 @@ def needing_small_values(view: SubgraphView, remember: Remember) -> set[Tensor]:
     needed: set[Tensor] = set()
     for layer in reversed(view.layers):
         passes_on = not needed.isdisjoint(layer.outputs) and _keeps_small_values(layer, remember)
-        if passes_on or isinstance(layer.op, ops.NonZero):
+        if passes_on or isinstance(layer.op, ops.NonZero) or _compares_with_zero(layer, remember):
             needed.update(_computed_floats(layer.inputs))
         elif layer.op.elementwise and (need := kind_of(layer).needs) in ("small", "divisor"):
             needed.update(
@@ -53,18 +53,25 @@ def is_heavy(layer: Layer) -> bool:
 
 
 def _needs_digits(layer: Layer, remember: Remember) -> bool:
-    if isinstance(layer.op, ops.Comparison):  # Rounding keeps a sign.
-        return not any(_constant_sizes(t, remember) == (0, 0) for t in layer.inputs)
+    if isinstance(layer.op, ops.Comparison):
+        return not _compares_with_zero(layer, remember)
     if isinstance(layer.op, ops.Quantize):  # Halves have the digits for 8 bits.
         return layer.outputs[0].info.dtype.itemsize > 1
     return layer.op.elementwise and kind_of(layer).needs == "digits"
+
+
+def _compares_with_zero(layer: Layer, remember: Remember) -> bool:
+    """Rounding keeps the sign of every value that does not underflow."""
+    return isinstance(layer.op, ops.Comparison) and any(
+        _constant_sizes(tensor, remember) == (0, 0) for tensor in layer.inputs
+    )
 
 
 def _keeps_small_values(layer: Layer, remember: Remember) -> bool:
     """Whether its result can be tiny only because an input is, or differs little from another."""
     op = layer.op
     if not op.elementwise:
-        return not isinstance(op, (*PRODUCTS, ops.Reduce, ops.Softmax))
+        return not isinstance(op, (*PRODUCTS, ops.Softmax))
     kind = getattr(op, "kind", None)
     if kind == "add":
         offsets = (_constant_sizes(tensor, remember) for tensor in layer.inputs)
