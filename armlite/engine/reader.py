@@ -32,7 +32,7 @@ class SavedBackend:
 
 
 class Engine:
-    """An engine whose checksum is right. Its weights stay in its file or its read-only buffer."""
+    """An engine whose checksum is right. Its weights stay in a copy of its file, or its buffer."""
 
     def __init__(self, source: Any) -> None:
         is_path = isinstance(source, str | os.PathLike)

@@ -1,4 +1,4 @@
-"""Weights that stay in their file, and are read from it each time that they are needed."""
+"""Weights that stay in a file, and are read from it each time that they are needed."""
 
 import math
 import mmap
@@ -18,19 +18,18 @@ _LONG_RUN_BYTES = 2**10
 
 
 class OpenFile:
-    """It may be deleted, renamed or replaced meanwhile. Writing into it is noticed.
+    """A file that nothing writes to. It is closed when its last user drops it.
 
-    Weights are read and not mapped, since a mapped file that is cut short kills the process.
+    Weights are read and not mapped, since mapped pages count as the memory of the process.
     """
 
     def __init__(self, descriptor: int, name: str) -> None:
         self.name, self._descriptor = name, os.dup(descriptor)
         weakref.finalize(self, os.close, self._descriptor)
-        self._version = self._present_version()
-        self.size = self._version[0]
+        self.size = os.fstat(self._descriptor).st_size
 
     def read_into(self, out: Any, offset: int) -> None:
-        """Fill a contiguous buffer. Call `check` afterwards."""
+        """Fill a contiguous buffer."""
         rest = memoryview(out).cast("B")
         try:
             while rest and (count := os.preadv(self._descriptor, [rest], offset)):
@@ -40,19 +39,6 @@ class OpenFile:
 
     def mapped(self) -> mmap.mmap:
         return mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
-
-    def check(self) -> None:
-        if self._present_version() != self._version:
-            raise ArmliteError(
-                f"{self.name!r} was changed after it was opened, and its weights are needed "
-                "again; load it anew. To update a model that is in use, write a new file and "
-                "rename it over the old one",
-                code="bad_model",
-            )
-
-    def _present_version(self) -> tuple[int, int]:
-        status = os.fstat(self._descriptor)
-        return status.st_size, status.st_mtime_ns
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,5 +77,4 @@ class Stored(LazyArray):
                 block = np.empty((min(step, rows - row), pitch), np.uint8)
                 self.file.read_into(block, self.offset + row * pitch)
                 out[row : row + step] = block[between(1, start * unit, stop * unit)]
-        self.file.check()
         return out.view(self.type).reshape(*before, stop - start, *after)

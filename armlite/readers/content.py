@@ -1,24 +1,32 @@
 """The bytes of a model or an engine, whose large arrays are used where they lie."""
 
+import errno
 import math
 import mmap
 import os
+import shutil
 import stat
-from typing import Any
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from armlite.errors import ArmliteError, require
+from armlite.backend.cache import cache_folder
+from armlite.errors import ArmliteError, logger, require
 from armlite.graph.lazy import InMemory, LazyArray
 from armlite.graph.limits import NO_LIMITS, Budget, Limits
 from armlite.graph.stored import OpenFile, Stored
 
 LEAST_OPEN_BYTES = 2**24
-"""A smaller file is read whole, and is then free to change."""
+"""A smaller file is held in memory."""
+
+_SPARE_DISK_BYTES = 2**26  # A copy must not take the room that a driver needs to compile.
 
 
 class Content:
-    """Bytes that nothing writes to, or a large file that is kept open."""
+    """Bytes that nothing writes to, or an open, private copy of a large file."""
 
     def __init__(self, source: bytes | memoryview | OpenFile) -> None:
         self._source = source if isinstance(source, OpenFile) else memoryview(source).cast("B")
@@ -35,7 +43,6 @@ class Content:
             return self._source[offset : offset + length]
         data = bytearray(length)
         self._source.read_into(data, offset)
-        self._source.check()
         return memoryview(data)
 
     def array(self, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> LazyArray:
@@ -79,6 +86,42 @@ def open_file(
             Budget(limits).check_total(status.st_size)
             if status.st_size < (LEAST_OPEN_BYTES if least_open is None else least_open):
                 return Content(file.read())
-            return Content(OpenFile(file.fileno(), os.fspath(path)))
+            return _private_copy(file, status.st_size, os.fspath(path))
     except OSError as error:
         raise ArmliteError(error.strerror) from error
+
+
+def _private_copy(file: BinaryIO, size: int, name: str) -> Content:
+    """Weights are read again later, and by then the user may have written over the original."""
+    faults = []
+    for folder in filter(None, (cache_folder(), _temporary_folder())):
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if shutil.disk_usage(folder).free < size + _SPARE_DISK_BYTES:
+                raise OSError(errno.ENOSPC, "too little free space")
+            with tempfile.TemporaryFile(prefix=".armlite-", dir=folder) as copy:
+                _copy(file, copy, size)
+                return Content(OpenFile(copy.fileno(), name))
+        except OSError as error:
+            faults.append(f"{str(folder)!r}: {error.strerror}")
+    logger.info("%r is held in memory, as no folder can take a copy: %s", name, "; ".join(faults))
+    file.seek(0)
+    return Content(file.read())
+
+
+def _temporary_folder() -> Path | None:
+    with suppress(FileNotFoundError):  # None can be written.
+        return Path(tempfile.gettempdir())
+    return None
+
+
+def _copy(source: BinaryIO, target: BinaryIO, size: int) -> None:
+    """The kernel clones or copies the blocks, but only on Linux and within one file system."""
+    done = 0
+    with suppress(AttributeError, OSError):
+        while count := os.copy_file_range(source.fileno(), target.fileno(), size - done, done):
+            done += count
+    source.seek(done)
+    target.seek(done)
+    shutil.copyfileobj(source, target)
+    target.flush()

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import armlite
-from armlite import ArmliteError, ops
+from armlite import ops
 from armlite.backend import Tensor
 from armlite.graph import lazy, stored
 from armlite.graph.stored import OpenFile, Stored
@@ -125,5 +125,3 @@ def test_a_copy_takes_its_values_along(store, tmp_path):
     os.truncate(tmp_path / "weights", 10)
     for each in copies:
         np.testing.assert_array_equal(each.compute(), X.transpose(1, 0, 2))
-    with pytest.raises(ArmliteError, match="'weights' was changed after it was opened"):
-        values.compute()

@@ -1,8 +1,11 @@
-"""A weight is held once: on the device. Its file gives it back when it is needed again."""
+"""A weight is held once: on the device. A copy of its file gives it back when it is needed."""
 
+import errno
 import gc
 import os
+import shutil
 import sys
+import tempfile
 import tracemalloc
 
 import numpy as np
@@ -11,7 +14,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import armlite
-from armlite import ArmliteError, ops
+from armlite import ops
 from armlite.engine.reader import Engine
 from armlite.graph import lazy
 from armlite.readers import content
@@ -103,26 +106,59 @@ def test_loading_keeps_no_copy_on_the_host(form, tmp_path):
     assert kept <= 0.25 * WEIGHT_BYTES
 
 
-@pytest.mark.parametrize("form", FORMS[:3])
-def test_a_file_may_be_deleted_or_replaced_once_it_is_read(form, tmp_path, backend):
+def overwrite(folder):
+    for file in folder.iterdir():
+        file.write_bytes(b"another model")
+
+
+@pytest.mark.parametrize("change", [lambda f: os.utime(f / "model", (1, 1)), overwrite])
+@pytest.mark.parametrize("form", FORMS[:4])
+def test_a_file_may_change_once_it_is_read(form, change, tmp_path):
     path, expected = write(form, tmp_path)
     network = armlite.read(path)
-    for file in list(tmp_path.iterdir()):
-        file.unlink()
-        file.write_bytes(b"another model")
-    with load_on(backend, network) as model:
+    change(tmp_path)
+    with load_on("reference", network) as model:
         assert_close(list(model.run(X).values()), expected)
 
 
-def test_a_file_that_is_written_into_is_noticed(tmp_path, backend):
+def test_a_file_may_change_before_the_first_run_of_an_open_shape(tmp_path, backend):
     path, expected = write("onnx", tmp_path)
     with load_on(backend, path) as model:
-        model.run(X)
-        os.truncate(path, 100)
+        overwrite(tmp_path)
         assert_close(list(model.run(X).values()), expected)
-        with pytest.raises(ArmliteError, match="model' was changed after it was opened"):
-            model.save(tmp_path / "engine")
-    assert not (tmp_path / "engine").exists()
+
+
+def test_an_engine_can_be_saved_into_the_file_that_it_came_from(tmp_path):
+    path, expected = write("engine", tmp_path)
+    with armlite.load(path) as model, path.open("wb") as stream:
+        model.save(stream)
+    with armlite.load(path) as model:
+        assert_close(list(model.run(X).values()), expected)
+
+
+@pytest.mark.parametrize("fault", ["no cache", "two disks", "no folder", "full", "fills up"])
+def test_trouble_with_the_copy_costs_only_memory(fault, tmp_path, monkeypatch, caplog):
+    def fail(*arguments):
+        raise OSError(errno.ENOSPC if fault == "fills up" else errno.EXDEV, fault)
+
+    path, expected = write("onnx", tmp_path)
+    if fault in ("no cache", "no folder"):
+        monkeypatch.setenv("ARMLITE_CACHE_DIR", str(path / "below a file"))
+    if fault == "no folder":
+        monkeypatch.setattr(tempfile, "tempdir", str(path / "below a file"))
+    if fault == "full":
+        usage = shutil.disk_usage(tmp_path)._replace(free=2 * WEIGHT_BYTES)
+        monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    if fault in ("two disks", "fills up"):
+        monkeypatch.setattr(os, "copy_file_range", fail, raising=False)
+    if fault == "fills up":
+        monkeypatch.setattr(shutil, "copyfileobj", lambda a, b: fail(a.read(100)))
+    with caplog.at_level("INFO", "armlite"):
+        network = armlite.read(path)
+    assert ("held in memory" in caplog.text) == (fault not in ("no cache", "two disks"))
+    overwrite(tmp_path)
+    with load_on("reference", network) as model:
+        assert_close(list(model.run(X).values()), expected)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it counts descriptors in /proc")
