@@ -86,6 +86,10 @@ class Emitter:
 
         return self.memo.get((array.dtype.str, array.shape, array.tobytes()), create)
 
+    def as_attribute(self, tensor: Tensor, values: Array) -> Array:
+        """The values of a constant, when they are about to decide a shape or a branch."""
+        return values
+
     def producer(self, tensor: Tensor) -> Layer | None:
         """The layer whose result `tensor` is, even if that was folded."""
         if tensor.is_constant:

@@ -52,7 +52,7 @@ class Builder:
         if x.data is None:
             raise NotConstantError(f"its {role} is computed at run time", x)
         self.emitter.budget.expect_folded(NUMBER_BYTES * x.data.size)
-        return x.data
+        return self.emitter.as_attribute(x, x.data)
 
     def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
         self.emitter.budget.check_rank(len(shape))
