@@ -115,6 +115,14 @@ def _lp_normalization(node: Node) -> Tensor:
     return node.cast(y, node.input().info.dtype)
 
 
+def _mean_variance_normalization(node: Node) -> Tensor:
+    """ONNX's definition of the older versions has float32 constants, whatever the input's type."""
+    x = node.widened(node.input())
+    centred, _, variance = _moments(node, x, tuple(node.attribute("axes") or range(x.info.rank)))
+    deviation = node.binary("add", node.unary("sqrt", variance), node.attribute("epsilon", 1e-9))
+    return node.cast(node.binary("div", centred, deviation), node.input().info.dtype)
+
+
 def _lrn(node: Node) -> Tensor:
     size, bias, alpha, beta = map(node.attribute, ("size", "bias", "alpha", "beta"))
     require(size > 0, "its size must be positive")
@@ -130,5 +138,6 @@ TRANSLATORS: dict[str, Translator] = {
     "LRN": _lrn,
     "LayerNormalization": _layer_normalization,
     "LpNormalization": _lp_normalization,
+    "MeanVarianceNormalization": _mean_variance_normalization,
     "RMSNormalization": _rms_normalization,
 }

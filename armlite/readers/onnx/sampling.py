@@ -1,4 +1,4 @@
-"""GridSample, which reads its input at positions that a tensor holds."""
+"""GridSample, which reads its input at positions that a tensor holds, and AffineGrid."""
 
 import functools
 import itertools
@@ -99,4 +99,22 @@ def _grid_sample(node: Node) -> Tensor:
     return node.move_axis(node.cast(y, node.input().info.dtype), -1, 1)
 
 
-TRANSLATORS: dict[str, Translator] = {"GridSample": _grid_sample}
+def _affine_grid(node: Node) -> Tensor:
+    """ONNX's definition squeezes away a batch of 1, and divides by zero on an axis of size 1."""
+    theta, size = node.widened(node.input()), node.numbers(1, "size")
+    require(len(size) in (4, 5) and min(size) > 0, "its size must be 4 or 5 positive numbers")
+    (batch, _, *sizes), corners = size, node.flag("align_corners")
+    wanted = (batch, len(sizes), len(sizes) + 1)
+    require(theta.info.shape == wanted, f"theta must have shape {wanted}, not {theta.info.shape}")
+    *factors, grid = node.split(theta, [1] * (len(sizes) + 1), 2)
+    units = (batch, *[1] * len(sizes), len(sizes))
+    grid = node.reshape(grid, units)
+    for axis, (count, factor) in enumerate(zip(sizes, factors[::-1], strict=True), 1):
+        steps = node.arange(count, np.float64)
+        places = 2 * steps / max(count - 1, 1) - 1 if corners else (2 * steps + 1) / count - 1
+        along = node.along(node.like(places, theta), axis, len(units))
+        grid = node.binary("add", grid, node.binary("mul", node.reshape(factor, units), along))
+    return node.cast(grid, node.input().info.dtype)
+
+
+TRANSLATORS: dict[str, Translator] = {"AffineGrid": _affine_grid, "GridSample": _grid_sample}

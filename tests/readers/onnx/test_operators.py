@@ -72,6 +72,13 @@ CASES = [
     case("Shrink", X, opset=9),
     case("Celu", X, alpha=0.5, opset=12),
     case("MeanVarianceNormalization", IMAGE, opset=9),
+    case("MeanVarianceNormalization", X, axes=[-1]),
+    *(
+        case("AffineGrid", noise(n, len(size), len(size) + 1), ints(n, 3, *size), align_corners=a)
+        for n, size in ((1, (4, 5)), (2, (4, 5)), (2, (1, 5)), (1, (2, 3, 4)), (2, (1, 3, 1)))
+        # With corners, ONNX Runtime puts an axis of size 1 at +1, and ONNX at -1.
+        for a in ((0,) if 1 in size else (0, 1))
+    ),
     case("PRelu", IMAGE, noise(4, 1, 1), opset=7),
     *(case("BatchNormalization", IMAGE, *CHANNELS, opset=opset) for opset in (7, 9, 15)),
     case("BatchNormalization", noise(3, 4), *CHANNELS),
@@ -103,6 +110,17 @@ CASES = [
 def test_operator(op, operands, keywords):
     skip_with_an_old_oracle("noop_with_empty_axes" in keywords)
     check_node(op, *operands, **keywords)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float64])
+@pytest.mark.parametrize("opset", [9, 13, 21])
+def test_mean_variance_normalization_keeps_the_type(opset, dtype):
+    x = (IMAGE * 400).astype(dtype)  # Its squares overflow float16.
+    wide, axes = x.astype(np.float64), (0, 2, 3)
+    expected = (wide - wide.mean(axes, keepdims=True)) / wide.std(axes, keepdims=True)
+    (y,) = run(*one_node("MeanVarianceNormalization", x, opset=opset))
+    assert y.dtype == dtype
+    np.testing.assert_allclose(y, expected, rtol=1e-3, atol=1e-6)
 
 
 @pytest.mark.parametrize(
