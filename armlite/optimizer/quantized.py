@@ -2,6 +2,7 @@
 
 A Dequantize emits nothing at first. Layers that only move or pick elements work on its integers,
 products of two such become integer products, and a Quantize with the same parameters undoes it.
+A Gather from a dequantized table takes the integers, and only its result is dequantized.
 """
 
 from collections.abc import Collection
@@ -43,9 +44,21 @@ class _Scaled:
 
 
 def keep_quantized(graph: Graph, pinned: Collection[str], evaluate: Evaluator, memo: Memo) -> Graph:
-    if not any(isinstance(layer.op, ops.Dequantize) for layer in graph.layers):
+    if not any(_is_quantized(layer, memo) for layer in graph.layers):
         return graph
     return _Quantized(graph, pinned, evaluate, memo).rebuild()
+
+
+def _is_quantized(layer: Layer, memo: Memo) -> bool:
+    return isinstance(layer.op, ops.Dequantize) or _table(layer, memo) is not None
+
+
+def _table(layer: Layer, memo: Memo) -> Layer | None:
+    """If `layer` gathers from a constant, the Dequantize that the constant was folded from."""
+    if not (isinstance(layer.op, ops.Gather) and layer.inputs[0].is_constant):
+        return None
+    source: Layer | None = memo.get(("folded from", layer.inputs[0]), lambda: None)
+    return source if source is not None and isinstance(source.op, ops.Dequantize) else None
 
 
 class _Quantized(Rebuilder):
@@ -57,6 +70,8 @@ class _Quantized(Rebuilder):
         op = layer.op
         if isinstance(op, ops.Dequantize):
             return self._hold_back(layer)
+        if table := _table(layer, self.memo):
+            return self._gather(layer, *table.inputs)
         if not any(tensor in self._scaled for tensor in layer.inputs):
             return False
         if isinstance(op, ops.Concat):
@@ -106,6 +121,35 @@ class _Quantized(Rebuilder):
         infos = [TensorInfo(t.info.shape, like.integers.info.dtype) for t in layer.outputs]
         for old, new in zip(layer.outputs, self.again(layer, op, inputs, infos), strict=True):
             self._scaled[old] = replace(like, integers=new)
+
+    def _gather(self, layer: Layer, integers: Tensor, scale: Tensor, zero_point: Tensor) -> bool:
+        op: Any = layer.op
+        (table, indices), y = layer.inputs, layer.outputs[0].info
+        shape, axis = table.info.shape, op.axis % table.info.rank
+        if integers.info.shape != shape or max(scale.info.size, zero_point.info.size) > max(shape):
+            return False
+        if not all(isinstance(reader.op, ops.Gather) for reader in self.source.readers(table)):
+            return False  # The floats are held anyway.
+        indices, shifted = self.plain(indices), bool(zero_point.lazy.compute().any())
+
+        def taken(parameter: Tensor, by_row: bool) -> Any:
+            sizes = (1,) * (len(shape) - parameter.info.rank) + parameter.info.shape
+            before, after = sizes[:axis], sizes[axis + 1 :]
+            if sizes[axis] == 1 and not by_row:
+                units = (1,) * indices.info.rank
+                return self.add(ops.Reshape(shape=(*before, *units, *after)), parameter)
+            rows = self.add(ops.Broadcast(shape=(*before, shape[axis], *after)), parameter)
+            return self.add(op, rows, indices)
+
+        # A position that does not exist must give zeros. With a zero point, a scale of 0 does that.
+        if shifted and scale.info.size > 1 and (1, *scale.info.shape)[axis - len(shape) :][0] == 1:
+            return False
+        (rows,) = self.again(
+            layer, op, [integers, indices], [TensorInfo(y.shape, integers.info.dtype)]
+        )
+        parameters = taken(scale, shifted), taken(zero_point, False)
+        self.renewed[layer.outputs[0]] = self.add(ops.Dequantize(), rows, *parameters)
+        return True
 
     def _concat(self, layer: Layer) -> bool:
         """The Quantize that reads a concat moves before it, to each part that needs one."""

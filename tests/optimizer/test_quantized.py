@@ -95,3 +95,35 @@ def test_large_bias_does_not_overflow_a_long_sum():
     network.output("y", network.add(ops.FullyConnected(), x, weights, bias))
     with load_on("reference", network) as model:
         assert model.run(full)["y"].item() == pytest.approx(length * 255**2 + 2**29)
+
+
+@pytest.mark.parametrize("shifted", [False, True])
+@pytest.mark.parametrize("scales", [(), (300, 1), (256,)])
+@pytest.mark.parametrize("axis", [0, -1])
+def test_a_table_is_gathered_before_it_is_dequantized(axis, scales, shifted, backend):
+    random, network = np.random.default_rng(0), armlite.Network()
+    table = random.integers(-128, 128, (300, 256), np.int8)
+    scale = np.float32(2.0 ** -random.integers(1, 30, scales))
+    zero_point = np.int8(random.integers(1, 9, scales) * shifted)
+    floats = network.add(ops.Dequantize(), *map(network.constant, (table, scale, zero_point)))
+    ids = np.int32([[1, -1, 7], [255, 0, 1000]])
+    rows = network.add(ops.Gather(axis=axis), floats, network.input("ids", ids.shape, "int32"))
+    network.output("y", rows)
+    expected = np.take((table - zero_point.astype(float)) * scale, ids, axis, mode="wrap")
+    expected[(1, 2) if axis == 0 else (..., 1, 2)] = 0  # That position does not exist.
+    with load_on(backend, network) as model:
+        np.testing.assert_array_equal(model.run(ids)["y"], expected)
+        across = shifted and scales == ((256,) if axis == 0 else (300, 1))
+        assert across or model.memory.constant_bytes < 1.1 * table.nbytes
+
+
+@pytest.mark.opencl
+def test_tiny_scales_of_gathered_rows_survive_float16():
+    random, network = np.random.default_rng(0), armlite.Network()
+    table = random.integers(-128, 128, (300, 256), np.int8)
+    scale = random.uniform(2e-7, 4e-7, (300, 1)).astype(np.float32)
+    floats = network.add(ops.Dequantize(), *map(network.constant, (table, scale, np.int8(0))))
+    network.output("y", network.add(ops.Gather(), floats, network.input("ids", (3,), "int32")))
+    ids, options = np.int32([1, 5, 299]), {"opencl": {"target": "mali"}}
+    with load_on("opencl", network, precision="float16", backend_options=options) as model:
+        np.testing.assert_allclose(model.run(ids)["y"], (table * scale)[ids], rtol=1e-3)

@@ -34,6 +34,10 @@ def needing_small_values(view: SubgraphView, remember: Remember) -> set[Tensor]:
         passes_on = not needed.isdisjoint(layer.outputs) and _keeps_small_values(layer, remember)
         if passes_on or isinstance(layer.op, ops.NonZero) or _compares_with_zero(layer, remember):
             needed.update(_computed_floats(layer.inputs))
+        elif isinstance(layer.op, ops.Dequantize):  # The scales of a table's rows can be tiny.
+            scale = layer.inputs[1]
+            if isinstance(getattr(view.producer(scale), "op", None), ops.Gather):
+                needed.add(scale)
         elif layer.op.elementwise and (need := kind_of(layer).needs) in ("small", "divisor"):
             needed.update(
                 _computed_floats(layer.inputs[-1:] if need == "divisor" else layer.inputs)
