@@ -16,7 +16,7 @@ from armlite.optimizer.optimized import OptimizedNetwork
 from armlite.optimizer.shapes import ShapeRange
 from armlite.readers import read
 from armlite.reporting import ErrorRecord, ErrorRecorder
-from armlite.runtime.frames import Frame
+from armlite.runtime.io.frames import Frame
 from armlite.runtime.loaded import LoadedNetwork
 from armlite.runtime.runtime import Runtime
 from armlite.runtime.shortcut import load

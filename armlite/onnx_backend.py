@@ -1,16 +1,14 @@
 """The standard `onnx.backend` interface. The module itself serves as the backend."""
 
 import threading
-from collections import OrderedDict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from armlite.errors import ArmliteError, blame, listing, require
-from armlite.graph.composite import UnsupportedNetworkError
+from armlite.errors import blame, listing, require
 from armlite.graph.limits import check_limits
-from armlite.graph.tensor import Array, mismatch
+from armlite.graph.tensor import Array
 from armlite.readers import Source, files_of, require_onnx
 from armlite.runtime.loaded import LoadedNetwork
 from armlite.runtime.shortcut import load
@@ -25,72 +23,41 @@ from armlite.readers.onnx.tensors import NO_FILES, to_array  # noqa: E402
 
 __all__ = ["prepare", "run_model", "run_node", "supports_device"]
 
-_MOST_LOADED = 8
-
 
 class PreparedModel(BackendRep):
-    """A model that is loaded anew for each value of the inputs that have to be constants."""
+    """A loaded model. If an input's rank is not declared, it is loaded for each rank that comes."""
 
     def __init__(self, model: Model, keywords: Mapping[str, Any]) -> None:
         self._model, self._keywords = model, keywords
-        self._fixed: set[str] = set()
-        self._loaded: OrderedDict[Hashable, LoadedNetwork] = OrderedDict()
+        self._loaded: dict[tuple[int, ...], LoadedNetwork] = {}
         self._lock = threading.Lock()
         self._outputs = namedtupledict("Outputs", model.outputs)
         if all(declared.shape is not None for declared in model.inputs.values()):
-            try:
-                self._network_for({})
-            except UnsupportedNetworkError as error:
-                self._fix(error)
+            self._network_for({})
 
     def run(self, inputs: Any, **keywords: Any) -> tuple[Any, ...]:
         """Take a list in the model's order, a dict or one array. Outputs go by index or name."""
         require(not keywords, f"run() has no keyword {listing(keywords)}; give it to prepare()")
         arrays = self._named(inputs)
         with self._lock:
-            while True:
-                rest = {name: array for name, array in arrays.items() if name not in self._fixed}
-                try:
-                    results = self._network_for(arrays).run(rest)
-                except UnsupportedNetworkError as error:
-                    self._fix(error)
-                else:
-                    return self._outputs(*(results[name] for name in self._model.outputs))
+            results = self._network_for(arrays).run(arrays)
+        return self._outputs(*(results[name] for name in self._model.outputs))
 
     def close(self) -> None:
         """Free what is loaded. A later run loads it again."""
         with self._lock:
-            self._keep(0)
-
-    def _fix(self, error: UnsupportedNetworkError) -> None:
-        if error.inputs <= self._fixed:
-            raise error
-        self._fixed |= error.inputs
-        self._keep(0)
-
-    def _keep(self, count: int) -> None:
-        while len(self._loaded) > count:
-            self._loaded.popitem(last=False)[1].close()
+            while self._loaded:
+                self._loaded.popitem()[1].close()
 
     def _network_for(self, arrays: Mapping[str, Array]) -> LoadedNetwork:
-        inputs: dict[str, Input | Array] = dict(self._model.inputs)
-        key: list[Hashable] = []
-        for name, declared in self._model.inputs.items():
-            if name in self._fixed:
-                inputs[name] = _checked(name, arrays[name], declared)
-                key.append((arrays[name].shape, arrays[name].tobytes()))
-            elif declared.shape is None:
-                inputs[name] = Input((None,) * arrays[name].ndim, declared.dtype)
-                key.append(arrays[name].ndim)
-        if tuple(key) not in self._loaded:
-            keywords = dict(self._keywords)
-            if isinstance(keywords.get("shapes"), Mapping):
-                shapes = keywords["shapes"].items()
-                keywords["shapes"] = {n: shape for n, shape in shapes if n not in self._fixed}
-            self._keep(_MOST_LOADED - 1)
-            self._loaded[tuple(key)] = load(to_network(self._model, inputs), **keywords)
-        self._loaded.move_to_end(tuple(key))
-        return self._loaded[tuple(key)]
+        declared = self._model.inputs
+        ranks = {name: arrays[name].ndim for name, x in declared.items() if x.shape is None}
+        key = tuple(ranks.values())
+        if key not in self._loaded:
+            shaped = {n: Input((None,) * rank, declared[n].dtype) for n, rank in ranks.items()}
+            network = to_network(self._model, {**declared, **shaped})
+            self._loaded[key] = load(network, **self._keywords)
+        return self._loaded[key]
 
     def _named(self, inputs: Any) -> dict[str, Array]:
         declared = self._model.inputs
@@ -120,16 +87,6 @@ def _array(value: Any, dtype: np.dtype[Any]) -> Array:
     if isinstance(value, np.ndarray | np.generic) or (array.dtype.kind == "f" != dtype.kind):
         return array
     return np.asarray(value, dtype)
-
-
-def _checked(name: str, array: Array, declared: Input) -> Array:
-    with blame(f"input {name!r}"):
-        require(array.dtype == declared.dtype, f"it must be {declared.dtype}, not {array.dtype}")
-        shape: Any = declared.shape
-        fault = None if shape is None else mismatch(array.shape, shape)
-        if fault:
-            raise ArmliteError(fault)
-    return array
 
 
 def supports_device(device: str) -> bool:

@@ -22,6 +22,7 @@ from armlite.backend.views import Failure, OptimizationViews, Substitution
 from armlite.files import replacing
 from armlite.graph.graph import Layer
 from armlite.graph.lazy import LazyArray
+from armlite.graph.symbols import Size, SizeValues
 from armlite.graph.tensor import Tensor, TensorInfo
 from armlite.graph.varying import Varying
 from armlite.graph.view import SubgraphView
@@ -62,6 +63,8 @@ __all__ = [
     "PayloadContext",
     "ProfileContext",
     "ProfileEvent",
+    "Size",
+    "SizeValues",
     "Storage",
     "SubgraphView",
     "Substitution",

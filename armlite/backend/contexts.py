@@ -6,6 +6,7 @@ from typing import Any
 
 from armlite.backend.cache import BackendCache
 from armlite.graph.graph import Layer
+from armlite.graph.symbols import SizeValues
 from armlite.graph.tensor import TensorInfo
 from armlite.graph.view import SubgraphView
 from armlite.memory.handles import TensorHandle
@@ -51,6 +52,8 @@ class WorkloadContext:
     outputs: tuple[TensorHandle, ...]
     scratch: tuple[TensorHandle, ...]
     options: Mapping[str, Any]
+    sizes: SizeValues | None = None
+    """What each `Size` comes to when the workload is called. None where there are none."""
 
 
 @dataclass(frozen=True, kw_only=True)

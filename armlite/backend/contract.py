@@ -1,6 +1,5 @@
 """The backend interface."""
 
-import functools
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
@@ -78,12 +77,11 @@ class Backend:
                 type(context.payload) is int and context.payload < len(self.fusions),
                 "a backend that makes its own substitutions must define create_workload()",
             )
-            function = functools.partial(self.fusions[context.payload].run, op.replaced)
-            return table.host_workload(function, context)
+            return table.host_workload(self.fusions[context.payload].run, op.replaced, context)
         found = table.look_up(self.operators, context.layer)
         if isinstance(found, str):
             raise ArmliteError(f"the layer was left untouched, but {found}")
-        return table.host_workload(functools.partial(found, op), context)
+        return table.host_workload(found, op, context)
 
     def join_workloads(self, context: JoinContext) -> Workload | None:
         """One workload that does the work of several, such as a command buffer, or None."""

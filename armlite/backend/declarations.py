@@ -28,6 +28,9 @@ class Capabilities:
     """It takes a whole network or no layer of it."""
     in_place: bool = False
     """The output of an elementwise layer that it left untouched may share an input's bytes."""
+    run_time_sizes: bool = False
+    """It takes layers with a `Size` in their shapes and fields, and so serves many input shapes.
+    If not, it sees whole numbers, and is asked again for each shape."""
 
 
 @dataclass(frozen=True, kw_only=True)

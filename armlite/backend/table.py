@@ -13,6 +13,7 @@ from armlite.backend.patterns import Matcher, match_chains, matches
 from armlite.backend.views import Substitution
 from armlite.errors import require
 from armlite.graph.graph import Layer
+from armlite.graph.symbols import SizeValues
 from armlite.graph.tensor import Array, TensorInfo
 from armlite.graph.view import SubgraphView
 
@@ -90,16 +91,21 @@ def checked_results(result: Any, infos: Sequence[TensorInfo]) -> list[Array]:
     return arrays
 
 
-def host_workload(function: Callable[..., Any], context: WorkloadContext) -> Workload:
-    """A workload that calls `function` on the mapped inputs and stores what it returns."""
-    infos = [handle.info for handle in context.outputs]
+def host_workload(function: Callable[..., Any], op: Any, context: WorkloadContext) -> Workload:
+    """A workload that calls `function` on `op` and the mapped inputs, and stores the results."""
+    described, sizes = (op, [handle.info for handle in context.outputs]), context.sizes
+
+    def resolved(sizes: SizeValues) -> tuple[Any, list[TensorInfo]]:
+        return sizes.resolve(described)
 
     def compute() -> None:
+        op, infos = described if sizes is None else sizes._once(resolved)
         with ExitStack() as stack:
             arrays = [stack.enter_context(handle.mapped("read")) for handle in context.inputs]
-            results = checked_results(function(*arrays), infos)
+            results = checked_results(function(op, *arrays), infos)
             for handle, result in zip(context.outputs, results, strict=True):
-                handle.shape = result.shape
+                if handle.info.data_dependent:
+                    handle.shape = result.shape
                 with handle.mapped("write") as out:
                     np.copyto(out, result)
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from armlite.cli import images, text_files
 from armlite.errors import ArmliteError, blame, listing, require
+from armlite.graph.casting import converted
 from armlite.graph.network import is_open
 from armlite.graph.tensor import Array, TensorInfo, mismatch
 from armlite.insight.subject import Feed
 from armlite.optimizer.shapes import ShapeRules
-from armlite.runtime.casting import converted
 
 _NPY, _ZIP = b"\x93NUMPY", b"PK\x03\x04"
 _RAW, _TEXT = (".raw", ".bin"), (".txt", ".csv", ".tsv")

@@ -126,7 +126,7 @@ def execute(options: argparse.Namespace) -> None:
                 network,
                 backends=keywords["backends"],
                 shapes=untuned.keywords["shapes"]
-                if untuned.model._residents.rules.ranges
+                if untuned.model._executable.rules.ranges
                 else shapes,
                 precision=options.precision or "float32",
                 backend_options={_BACKEND: {"tuning": options.level or "normal"}},

@@ -4,7 +4,7 @@ import functools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from armlite.engine import container, values
@@ -13,11 +13,11 @@ from armlite.errors import ArmliteError, blame, describe
 from armlite.graph.emitter import Evaluator
 from armlite.graph.graph import Graph
 from armlite.graph.network import Network
-from armlite.graph.tensor import Tensor
 from armlite.optimizer.candidate import Candidate
-from armlite.optimizer.optimized import Build
-from armlite.optimizer.recipe import Recipe
+from armlite.optimizer.planning import Build, with_marks
+from armlite.optimizer.recipe import Variant
 from armlite.optimizer.request import Request
+from armlite.optimizer.segment import Segment
 from armlite.optimizer.shapes import ShapeRules
 from armlite.optimizer.specialization import Specialization
 from armlite.readers.content import Content, open_content
@@ -72,17 +72,21 @@ class Engine:
             raise ArmliteError(reason)
         with blame("what it holds cannot be used"):
             saved = self._section("compiled")
-            states = {id(state): state for state in (saved["ready"], *saved["bounds"])}
-            made = {key: Specialization.restore(s, candidates) for key, s in states.items()}
-            build = Build(
-                request=self.request,
-                candidates=candidates,
-                ready=made[id(saved["ready"])],
-                bounds=[made[id(state)] for state in saved["bounds"]],
-            )
-        if not self.request.rules.is_open:
-            return build
-        return replace(build, recipe=functools.cache(functools.partial(_recipe, build, evaluate)))
+            request = self.request
+            variants = [
+                Variant(
+                    Segment.of_whole(request.main, s.graph), Specialization.restore(s, candidates)
+                )
+                for s in saved["variants"]
+            ]
+        return Build(
+            request=request,
+            candidates=candidates,
+            recipe=functools.cache(lambda: with_marks(request.recipe(candidates, evaluate))),
+            ready=request.rules.ready,
+            variants=variants,
+            guessed=request.rules.ready or {},
+        )
 
     def _difference(self, candidates: Sequence[Candidate]) -> str | None:
         built_by = self._manifest["compiled"]["compiler"]
@@ -139,21 +143,6 @@ def _request(fields: Mapping[str, Any], source: Callable[[], Graph]) -> Request:
         precision=fields["precision"],
         pin=dict(fields["pins"]),
         keep_float32=frozenset(fields["keep_float32"]),
+        state=dict(fields.get("state", {})),
+        constants=dict(fields.get("constants", {})),
     )
-
-
-def _recipe(build: Build, evaluate: Evaluator) -> Recipe:
-    """For new shapes. A weight that they pack as the engine did is swapped for the engine's own."""
-    own = {
-        (t.lazy._key, s.state.factories.get(t)): t
-        for s in build.specializations
-        for layer in s.state.graph.layers
-        for t in layer.inputs
-        if t.is_constant
-    }
-
-    def held(constant: Tensor, factory: str | None) -> Tensor:
-        return own.get((constant.lazy._key, factory), constant)
-
-    recipe = build.request.recipe(build.candidates, evaluate)
-    return replace(recipe.for_range() if recipe.rules.ranges else recipe, held=held)

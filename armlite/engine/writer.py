@@ -10,10 +10,11 @@ from armlite.engine import container, values
 from armlite.engine.container import Blocks
 from armlite.errors import ArmliteError, blame, logger, require
 from armlite.optimizer.candidate import Candidate
-from armlite.optimizer.optimized import Build, Target
+from armlite.optimizer.optimized import Target
+from armlite.optimizer.planning import Build
 from armlite.optimizer.specialization import Specialization, placement
 
-COMPILED_LAYOUT = 2
+COMPILED_LAYOUT = 3
 """Raise it when the compiled part changes form, or a fix makes what was compiled wrong. Older
 engines are then optimized again from their network."""
 
@@ -59,8 +60,14 @@ def _request(build: Build) -> dict[str, Any]:
         "outputs": request.outputs,
         "aliases": request.aliases,
         "precision": request.precision,
-        "pins": known[0].pins if callable(pins) else pins or {},
-        "keep_float32": frozenset(known[0].in_float32 if callable(held) else held),
+        "pins": {n: to for s in known for n, to in s.pins.items()}
+        if callable(pins)
+        else pins or {},
+        "keep_float32": frozenset(
+            [n for s in known for n in s.in_float32] if callable(held) else held
+        ),
+        "state": request.state,
+        "constants": request.constants,
         "backends": {
             c.id: {
                 "used": c.id in used,
@@ -92,11 +99,10 @@ def _caches(build: Build, specializations: Sequence[Specialization]) -> dict[str
 
 
 def _compiled(build: Build, blocks: Blocks) -> dict[str, Any] | None:
-    if build.ready is None:
+    if not (build.variants and build.is_portable):
         return None
     try:
-        saved = {s: s.saved() for s in build.specializations}
-        states = {"ready": saved[build.ready], "bounds": tuple(saved[s] for s in build.bounds)}
+        states = {"variants": tuple(s.saved() for s in build.specializations)}
         return {"compiler": compiler_version(), **values.encode(states, blocks, recipes=True)}
     except ArmliteError as error:
         logger.info("the engine will be optimized again at each load: %s", error)

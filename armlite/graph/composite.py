@@ -1,19 +1,77 @@
 """Operators that stand for others, as those of a model file do."""
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from armlite.errors import ArmliteError
 from armlite.graph.emitter import Emitter
+from armlite.graph.graph import Graph
+from armlite.graph.host import Effect
 from armlite.graph.op import Op
-from armlite.graph.tensor import Tensor
+from armlite.graph.tensor import Array, Tensor, TensorInfo
+
+_T = TypeVar("_T")
+
+
+class Expansion(Emitter, ABC):
+    """What a composite writes its layers into. Any size in a shape may be a `Size`."""
+
+    source: tuple[Op, Sequence[Tensor]]
+    """The operator that is being expanded, and its inputs."""
+    recurrence: Callable[..., Any] | None = None
+    """Takes the place of `idioms.recur` while a long recurrent layer's body is written."""
+
+    @abstractmethod
+    def table(self, info: TensorInfo, function: Callable[..., Any], *arguments: Any) -> Tensor:
+        """A tensor of the values `function(*arguments)`, whose arguments may hold sizes."""
+
+    @abstractmethod
+    def on_the_host(self, tensor: Tensor) -> bool:
+        """Whether `known` can give its values with no read from a device."""
+
+    @abstractmethod
+    def known(self, tensor: Tensor) -> Array:
+        """Its values, of which integers may be `Size`s. It may end the part that is traced."""
+
+    @abstractmethod
+    def settled(self, tensor: Tensor) -> Tensor:
+        """A data-dependent tensor with its real shape."""
+
+    @abstractmethod
+    def effect(self, effect: Effect, operands: Sequence[Tensor]) -> Sequence[Tensor]:
+        """What the host gets from `effect`.
+
+        The first time, this ends the part that is traced. The operator is then expanded again in
+        the next part, where the same call gives the results.
+        """
+
+    @abstractmethod
+    def attempt(self, write: Callable[[], _T | None]) -> _T | None:
+        """What `write` gives. If that is None, or it needs the host, its layers are taken back."""
+
+    @abstractmethod
+    def inline(self, graph: Graph, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        """A subgraph's outputs. Its layers become part of this one, unless they need the host."""
+
+    @abstractmethod
+    def guard(self, fault: Tensor, message: str) -> None:
+        """Make a run fail with `message` when `fault`, one boolean, is true."""
+
+    @abstractmethod
+    def read_state(self, name: str, info: TensorInfo, fill: Any = 0) -> Tensor:
+        """What was last written under `name`: in this run, in the one before, or else `fill`."""
+
+    @abstractmethod
+    def write_state(self, name: str, value: Tensor) -> None: ...
 
 
 @dataclass(frozen=True, kw_only=True)
 class Composite(Op):
-    """What it comes down to depends on shapes and constants, so `specialize` expands it."""
+    """What it comes down to depends on shapes and constants, so the tracer expands it."""
 
-    def expand(self, emitter: Emitter, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    def expand(self, emitter: Expansion, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         """Add the layers. Every input has its shape, and `data` if it follows from constants."""
         raise NotImplementedError
 
@@ -22,19 +80,8 @@ class UnsupportedError(ArmliteError):
     """A valid operator in a form that cannot be expanded. The message completes "..., when"."""
 
 
-class NotConstantError(UnsupportedError):
-    """`tensor` would have to be a constant."""
-
-    def __init__(self, message: str, tensor: Tensor) -> None:
-        super().__init__(message)
-        self.tensor = tensor
-
-
 class UnsupportedNetworkError(ArmliteError):
-    """All that a network needs and cannot have. Making `inputs` constants would remove some."""
+    """All that a network needs and cannot have."""
 
-    def __init__(
-        self, message: str, inputs: frozenset[str] = frozenset(), *, layer: str | None = None
-    ) -> None:
+    def __init__(self, message: str, *, layer: str | None = None) -> None:
         super().__init__(message, code="unsupported", layer=layer)
-        self.inputs = inputs

@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from armlite.errors import require
-from armlite.graph.graph import Graph, Guard, Layer, Origin, State
+from armlite.graph.graph import Graph, Layer, Origin
 from armlite.graph.lazy import LazyArray
 from armlite.graph.limits import Budget, Limits
 from armlite.graph.op import Op
+from armlite.graph.symbols import has_sizes
 from armlite.graph.tensor import Array, Tensor, TensorInfo, held
 
 Evaluator = Callable[[Layer], Sequence[Array | LazyArray] | None]
@@ -48,8 +48,6 @@ class Emitter:
         self.memo, self._evaluate = memo, evaluate
         self.taken: set[str] = set()
         self._repeats: Counter[str] = Counter()
-        self.hidden_inputs: dict[str, Tensor] = {}
-        self.hidden_outputs: dict[str, Tensor] = {}
 
     def add(self, op: Op, *inputs: Tensor) -> Any:
         """Add a layer and return its output, or a tuple of them when it has several."""
@@ -65,14 +63,20 @@ class Emitter:
             for index, info in enumerate(infos)
         )
         layer = Layer(name, op, tuple(inputs), outputs, _origin=self.origin)
-        if all(tensor.is_constant for tensor in inputs):
-            # Equality would not tell 0.0 from -0.0, and a plugin's operator may not be hashable.
-            folded = self.memo.get((type(op), repr(op), *inputs), lambda: self._fold(layer))
-            if folded is not None:
-                return folded
+        folded = self.fold(layer)
+        if folded is not None:
+            return folded
         self.layers.append(layer)
         self._producers.update(dict.fromkeys(outputs, layer))
         return outputs
+
+    def fold(self, layer: Layer) -> tuple[Tensor, ...] | None:
+        """The layer's results, if no backend needs to compute them."""
+        op, inputs = layer.op, layer.inputs
+        if not all(tensor.is_constant for tensor in inputs) or has_sizes(op):
+            return None
+        # Equality would not tell 0.0 from -0.0, and a plugin's operator may not be hashable.
+        return self.memo.get((type(op), repr(op), *inputs), lambda: self._fold(layer))
 
     def output(self, name: str, info: TensorInfo) -> Tensor:
         return Tensor(name, info)
@@ -86,38 +90,13 @@ class Emitter:
 
         return self.memo.get((array.dtype.str, array.shape, array.tobytes()), create)
 
-    def as_attribute(self, tensor: Tensor, values: Array) -> Array:
-        """The values of a constant, when they are about to decide a shape or a branch."""
-        return values
-
     def producer(self, tensor: Tensor) -> Layer | None:
         """The layer whose result `tensor` is, even if that was folded."""
         if tensor.is_constant:
             return self.memo.get(("folded from", tensor), lambda: None)
         return self._producers.get(tensor)
 
-    def guard(self, fault: Tensor, message: str) -> None:
-        """Make a run fail with `message` when `fault`, one boolean, is true."""
-        if fault.data is not None:
-            require(not fault.data.any(), message)
-        else:
-            text = f"layer {self.origin}: {message}"
-            self.hidden_outputs[Guard(text, len(self.hidden_outputs), self.origin.name)] = fault
-
-    def read_state(self, name: str, info: TensorInfo, fill: float = 0) -> Tensor:
-        """What was last written under `name`: in this run, in the one before, or else `fill`."""
-        self.budget.check_tensor(info)
-        port = State(name, fill)
-        first = self.hidden_inputs.setdefault(port, Tensor(name, info))
-        return self.hidden_outputs.get(port, first)
-
-    def write_state(self, name: str, value: Tensor) -> None:
-        known = self.hidden_inputs[State(name)].info
-        require(value.info == known, f"its state {name!r} is {known}, and not {value.info}")
-        self.hidden_outputs[State(name)] = value
-
     def graph(self, inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor]) -> Graph:
-        inputs, outputs = {**inputs, **self.hidden_inputs}, {**outputs, **self.hidden_outputs}
         return Graph(inputs, outputs, tuple(self.layers)).pruned()
 
     def unused_name(self, op: Op) -> str:

@@ -8,9 +8,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from armlite.graph.symbols import Ratio, Size
 from armlite.graph.varying import Varying
 
 _NUMBERS: dict[object, type] = {int: numbers.Integral, float: numbers.Real}
+_STAND_INS = ((int, Varying), (int, Size), (float, Ratio))
 _PARTS: dict[int, tuple[Any, Any, tuple[Any, ...]]] = {}
 
 
@@ -28,7 +30,7 @@ def annotations(cls: type) -> dict[str, Any]:
 
 def conform(value: Any, hint: Any) -> Any:
     """`value` in the hashable form that `hint` describes: lists become tuples, and so on."""
-    if type(value) is hint or (hint is int and type(value) is Varying):
+    if type(value) is hint or (hint, type(value)) in _STAND_INS:
         return value
     origin, arguments = _parts(hint)
     if origin in (typing.Union, types.UnionType):
@@ -49,7 +51,7 @@ def conform(value: Any, hint: Any) -> Any:
             if len(hints) == len(items):
                 return tuple(map(conform, items, hints))
     elif hint in _NUMBERS:
-        if isinstance(value, _NUMBERS[hint]) and not isinstance(value, bool):
+        if isinstance(value, (_NUMBERS[hint], Size)) and not isinstance(value, bool):
             return hint(value)
     elif hint is bool:
         if isinstance(value, bool | np.bool_):

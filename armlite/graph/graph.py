@@ -1,13 +1,14 @@
 """Layers, and the immutable graph that the optimizer's stages hand to each other."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from armlite.graph.op import Op
-from armlite.graph.tensor import Tensor
+from armlite.graph.symbols import SizeValues
+from armlite.graph.tensor import Array, Tensor
 
 _T = TypeVar("_T")
 
@@ -31,9 +32,9 @@ class State(Hidden):
     """Both an input and an output: what one run writes, the next reads. It starts as `fill`."""
 
     name: str
-    fill: float
+    fill: Any
 
-    def __new__(cls, name: str, fill: float = 0) -> "State":
+    def __new__(cls, name: str, fill: Any = 0) -> "State":
         self = super().__new__(cls, f"<state {name}>")
         self.name, self.fill = name, fill
         return self
@@ -49,6 +50,17 @@ class Guard(Hidden):
     def __new__(cls, message: str, number: int = 0, layer: str | None = None) -> "Guard":
         self = super().__new__(cls, f"<guard {number}>")
         self.message, self.number, self.layer = message, number, layer
+        return self
+
+
+class Computed(Hidden):
+    """An input that the host works out from the run's sizes."""
+
+    function: Callable[[SizeValues], Array]
+
+    def __new__(cls, number: int, function: Callable[[SizeValues], Array]) -> "Computed":
+        self = super().__new__(cls, f"<computed {number}>")
+        self.function = function
         return self
 
 
@@ -121,12 +133,31 @@ class Graph:
     def readers(self, tensor: Tensor) -> tuple[Layer, ...]:
         return self._readers.get(tensor, ())
 
+    def resolved(self, sizes: SizeValues) -> "Graph":
+        """This graph with a whole number for each `Size`."""
+        made = (tensor for layer in self.layers for tensor in layer.outputs)
+        new = {t: Tensor(t.name, sizes.resolve(t.info)) for t in (*self.inputs.values(), *made)}
+
+        def renewed(tensors: Iterable[Tensor]) -> tuple[Tensor, ...]:
+            return tuple(new.get(tensor, tensor) for tensor in tensors)
+
+        return Graph(
+            dict(zip(self.inputs, renewed(self.inputs.values()), strict=True)),
+            dict(zip(self.outputs, renewed(self.outputs.values()), strict=True)),
+            tuple(
+                replace(
+                    x, op=sizes.resolve(x.op), inputs=renewed(x.inputs), outputs=renewed(x.outputs)
+                )
+                for x in self.layers
+            ),
+        )
+
     def pruned(self) -> "Graph":
         """This graph without the layers that no output depends on."""
         needed = set(self.output_tensors)
         kept = []
         for layer in reversed(self.layers):
-            if needed.intersection(layer.outputs):
+            if needed.intersection(layer.outputs) or layer.op._has_effects:
                 needed.update(layer.inputs)
                 kept.append(layer)
         return replace(self, layers=tuple(reversed(kept)))

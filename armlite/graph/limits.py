@@ -10,6 +10,7 @@ from typing import TypeVar
 from armlite.errors import ArmliteError, require
 from armlite.graph.graph import Graph
 from armlite.graph.op import Op, infer_outputs
+from armlite.graph.symbols import Size
 from armlite.graph.tensor import Tensor, TensorInfo
 
 NUMBER_BYTES = 32
@@ -26,7 +27,7 @@ class Limits:
     rank: int = 32
     """The dimensions of one tensor."""
     layers: int = 250_000
-    """Layers, once functions are inlined, operators expanded and loops unrolled."""
+    """Layers, once functions are inlined and operators expanded."""
     tensor_bytes: int = 4 * _GIB
     """One tensor."""
     total_bytes: int = 16 * _GIB
@@ -35,6 +36,8 @@ class Limits:
     """All constants that are computed from others while optimizing."""
     nesting: int = 32
     """Subgraphs and function calls inside each other."""
+    iterations: int = 100_000
+    """The passes through all loops in one run."""
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -59,11 +62,11 @@ def check_limits(limits: object) -> Limits:
 
 
 class Budget:
-    """For one reading or one specialization. Each method raises when a limit is passed."""
+    """For one reading, one trace or one run. Each method raises when a limit is passed."""
 
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
-        self.layers = self.folded = self._held = 0
+        self.layers = self.iterations = self.folded = self._held = 0
 
     def check_rank(self, rank: int) -> None:
         if rank > self.limits.rank:
@@ -72,7 +75,9 @@ class Budget:
     def check_shape(self, shape: Sequence[object], itemsize: int) -> None:
         """A size that is open or 0 counts as 1, since the others can still be counted through."""
         self.check_rank(len(shape))
-        nbytes = itemsize * math.prod([int(n) for n in shape if isinstance(n, int) and n > 0])
+        nbytes = itemsize * math.prod(
+            [_whole(n) for n in shape if isinstance(n, int | Size) and n > 0]
+        )
         if nbytes > self.limits.tensor_bytes:
             raise self._over(
                 "tensor_bytes", f"a tensor of shape {tuple(shape)} spans {nbytes:,} bytes"
@@ -91,6 +96,14 @@ class Budget:
     def check_nesting(self, depth: int) -> None:
         if depth > self.limits.nesting:
             raise self._over("nesting", f"subgraphs and functions are nested {depth} deep")
+
+    def check_iterations(self, count: int) -> None:
+        if count > self.limits.iterations:
+            raise self._over("iterations", f"the run's loops come to at least {count:,} passes")
+
+    def add_iteration(self) -> None:
+        self.iterations += 1
+        self.check_iterations(self.iterations)
 
     def expect_layers(self, count: int) -> None:
         """Fail now, and not after most of `count` more layers are written."""
@@ -160,4 +173,9 @@ class Budget:
 
 
 def _nbytes(tensor: Tensor) -> int:
-    return int(tensor.info.nbytes)
+    return _whole(tensor.info.nbytes)
+
+
+def _whole(size: int) -> int:
+    """Without the mark of a `Varying`, whose arithmetic is slow. A `Size` stays."""
+    return size if isinstance(size, Size) else int(size)

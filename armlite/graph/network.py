@@ -88,7 +88,7 @@ class Network:
             for tensor in inputs:
                 self._require_own(tensor)
             infos: Sequence[TensorInfo | None] = [None] * op.output_count
-            if not isinstance(op, Composite) and all(t._info is not None for t in inputs):
+            if not isinstance(op, Composite) and all(map(_has_shape, inputs)):
                 infos = infer_outputs(op, [tensor.info for tensor in inputs])
         outputs = tuple(
             self._own(Tensor(f"{name}:{index}" if index else name, info))
@@ -133,6 +133,10 @@ class Network:
             "wrap arrays and numbers in network.constant()",
         )
         require(tensor in self._tensors, "it was given a tensor of another network")
+
+
+def _has_shape(tensor: Tensor) -> bool:
+    return tensor._info is not None and not tensor._info.data_dependent
 
 
 def spell_ports(inputs: Mapping[str, TensorInfo], outputs: Mapping[str, TensorInfo | None]) -> str:
@@ -183,7 +187,7 @@ def _dimensions(shape: Sequence[Dimension]) -> Shape:
         ),
         f"a shape is a tuple of sizes, with None or a string where open, not {shape!r}",
     )
-    # Open dimensions never get past `specialize`, so the rest of the code types sizes as int.
+    # Open dimensions never get past the tracer, so the rest of the code types sizes as int.
     return cast(Shape, tuple(int(s) if isinstance(s, numbers.Integral) else s for s in shape))
 
 

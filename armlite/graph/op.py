@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
-from armlite.errors import ArmliteError, require
+from armlite.errors import ArmliteError
 from armlite.graph import fields
 from armlite.graph.tensor import TensorInfo
 
@@ -46,6 +46,15 @@ class Op:
         """Take one `TensorInfo` per input, check them, and return those of the outputs."""
         raise ArmliteError(f"{self.name} does not define infer()")
 
+    @property
+    def _has_effects(self) -> bool:
+        """It changes a state, so it must run even if nothing reads its outputs."""
+        return False
+
+    def _counted_axes(self, output: TensorInfo) -> Sequence[int]:
+        """Those of a data-dependent output on which the data may decide the size."""
+        return range(output.rank)
+
     def _padded(self, *inputs: Any) -> tuple[TensorInfo, ...]:
         """The images that its window slides over. A long stride hides their size."""
         return ()
@@ -54,10 +63,6 @@ class Op:
 def infer_outputs(op: Op, inputs: Sequence[TensorInfo]) -> tuple[TensorInfo, ...]:
     """Call `op.infer`, with the checks that hold for every operator."""
     _require_arity(type(op).infer, len(inputs))
-    require(
-        not any(info.data_dependent for info in inputs),
-        "an input's shape depends on the data; such a tensor can only be a network output",
-    )
     result = op.infer(*inputs)
     outputs = tuple(result) if isinstance(result, tuple | list) else (result,)
     if len(outputs) != op.output_count or not all(isinstance(o, TensorInfo) for o in outputs):

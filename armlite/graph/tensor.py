@@ -126,8 +126,8 @@ class Tensor:
     def info(self) -> TensorInfo:
         if self._info is None:
             raise ArmliteError(
-                f"the shape of {self.name!r} depends on an open dimension or on an operator of a "
-                "model file, so it is not known until the network is optimized"
+                f"the shape of {self.name!r} depends on an open dimension, on the data or on an "
+                "operator of a model file, so it is not known until the network is optimized"
             )
         return self._info
 

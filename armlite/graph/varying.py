@@ -1,9 +1,11 @@
-"""Sizes that differ among the shapes of a `ShapeRange`."""
+"""A `ShapeRange`'s sizes as whole numbers with a mark, for backends that take no `Size`."""
 
 import functools
 import operator
 from collections.abc import Callable
 from typing import Any
+
+from armlite.graph.symbols import Size, identical, traced
 
 Samples = tuple[int, int, int]
 
@@ -78,8 +80,11 @@ def sized(value: int, at: Samples) -> int:
 
 
 def always_equal(a: int, b: int) -> bool:
+    if isinstance(a, Size) or isinstance(b, Size):
+        return identical(a, b)
     return a == b and samples(a) == samples(b)
 
 
 def largest(size: int) -> int:
-    return samples(size)[2]
+    """For ordering sizes. A `Size` has no largest value, and counts as at least 2."""
+    return max(traced(size), size.opt, 2) if isinstance(size, Size) else samples(size)[2]

@@ -139,13 +139,13 @@ def _compare(
     optimized = runtime.optimize(
         network,
         # The others take what those cannot, such as a plugin's own operators.
-        backends=[*against, *subject.model._candidates],
+        backends=[*against, *subject.model._executable.candidates],
         shapes=subject.keywords.get("shapes"),
         pin=_pinned_to(against[0], subject.keywords.get("pin")),
     )
     with runtime.load(optimized) as model:
         trusted = replace(subject, model=model)
-        graph = trusted.resident.specialization.state.graph
+        graph = trusted.model._compiled[0].state.graph
         require(
             (trusted.devices, _places(trusted)) != (subject.devices, _places(subject)),
             f"both sides would run on {backends_of(subject.devices)} alike, so there is nothing "

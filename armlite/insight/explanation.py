@@ -14,7 +14,7 @@ from armlite.insight.memory_map import Arena, arenas_of
 from armlite.insight.report import Report, UsedDevice, backends_of, device_lines
 from armlite.insight.subject import Model, opened
 from armlite.optimizer.specialization import Placement
-from armlite.runtime.workspace import MemoryReport
+from armlite.runtime.arena import MemoryReport
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,7 +11,7 @@ from armlite.errors import blame, require
 from armlite.graph.graph import Guard, Layer
 from armlite.graph.tensor import Tensor
 from armlite.optimizer.schedule import Slot, Step
-from armlite.runtime.resident import Resident
+from armlite.runtime.segments import LoadedSegment
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +39,7 @@ class Node:
         return self.types[-1] + (f" +{len(self.types) - 1}" if len(self.types) > 1 else "")
 
 
-def nodes_of(resident: Resident) -> tuple[tuple[Node, ...], dict[str, str]]:
+def nodes_of(resident: LoadedSegment) -> tuple[tuple[Node, ...], dict[str, str]]:
     """The nodes, each output straight after what gives it, and the source of their kernels."""
     flow = _Flow(resident)
     return tuple(flow.nodes), flow.sources
@@ -65,11 +65,12 @@ def operators_of(layer: Layer) -> tuple[str, ...]:
 
 
 class _Flow:
-    def __init__(self, resident: Resident) -> None:
+    def __init__(self, resident: LoadedSegment) -> None:
         self.nodes: list[Node] = []
         self.sources: dict[str, str] = {}
         self._givers: dict[Tensor | Slot, int] = {}
-        state, steps = resident.specialization.state, resident.schedule.steps
+        assert resident.variant.specialization is not None
+        state, steps = resident.variant.specialization.state, resident.schedule.steps
         self._outputs = {n: t for n, t in state.graph.outputs.items() if not isinstance(n, Guard)}
         self._turns = {step: turn for turn, step in enumerate(steps, start=1)}
         by_layer = {step.layer: step for step in steps}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from armlite.memory.handles import Memory
 from armlite.optimizer.schedule import Slot
-from armlite.runtime.resident import Resident
+from armlite.runtime.segments import LoadedSegment
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,11 +29,11 @@ class Arena:
     regions: tuple[Region, ...]
 
 
-def arenas_of(resident: Resident) -> tuple[Arena, ...]:
-    lifetimes, locations = resident.schedule.lifetimes(), resident.workspace.locations
+def arenas_of(resident: LoadedSegment) -> tuple[Arena, ...]:
+    lifetimes, locations = resident.schedule.lifetimes(), resident.locations
     tenants: dict[tuple[str, str], dict[Memory, list[Slot]]] = defaultdict(dict)
     for slot in lifetimes:
-        if not slot.tensor.is_constant and slot.storage.nbytes:
+        if slot in locations and not slot.tensor.is_constant and resident.room.nbytes(slot):
             memories = tenants[slot.backend, slot.factory.id]
             memories.setdefault(locations[slot].memory, []).append(slot)
     arenas = []
@@ -45,7 +45,7 @@ def arenas_of(resident: Resident) -> tuple[Arena, ...]:
                 Region(
                     tensor=str(slot.tensor.name),
                     offset=end + int(locations[slot].offset),
-                    nbytes=int(slot.storage.nbytes),
+                    nbytes=resident.room.nbytes(slot),
                     first_step=lifetimes[slot][0],
                     last_step=lifetimes[slot][1],
                 )

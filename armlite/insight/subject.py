@@ -12,6 +12,7 @@ import numpy as np
 
 from armlite.backend import ProfileEvent
 from armlite.errors import ArmliteError, blame, listing, require
+from armlite.graph.casting import converted, from_python
 from armlite.graph.limits import check_limits
 from armlite.graph.network import Network, is_open
 from armlite.graph.tensor import Array, TensorInfo
@@ -19,12 +20,12 @@ from armlite.insight.report import UsedDevice
 from armlite.optimizer.schedule import Step
 from armlite.optimizer.shapes import ShapeRules
 from armlite.readers import Source
-from armlite.runtime.casting import converted, from_python
-from armlite.runtime.lanes import Lane
+from armlite.runtime.context import ExecutionContext
 from armlite.runtime.loaded import LoadedNetwork
 from armlite.runtime.program import Program
-from armlite.runtime.resident import Resident
+from armlite.runtime.segments import LoadedSegment
 from armlite.runtime.shortcut import load_demanding, network_or_engine
+from armlite.runtime.values import RunValue
 
 Model = Source | Network | LoadedNetwork
 
@@ -47,11 +48,10 @@ class Subject:
     load_seconds: float = 0
 
     @property
-    def resident(self) -> Resident:
-        def prepare(lane: Lane) -> Resident:
-            resident = self.model._resident_for(lane, self.inputs)
-            lane.residents.activate(resident)
-            return resident
+    def resident(self) -> LoadedSegment:
+        def prepare(context: ExecutionContext) -> LoadedSegment:
+            scope = context.scope({name: RunValue.of(x) for name, x in self.inputs.items()})
+            return context.find(context.executable.start, scope)
 
         return self.model._in_turn(prepare)
 
@@ -66,14 +66,16 @@ class Subject:
             for step, events in program.profile_steps():
                 visit(program, step, events)
 
-        self.model._in_turn(lambda lane: self.model._run_bound(lane, self.inputs, None, execute))
+        self.model._in_turn(lambda context: self.model._run(context, self.inputs, execute=execute))
 
 
 def devices_of(model: LoadedNetwork) -> tuple[UsedDevice, ...]:
     """Of the backends that have a layer, in order of preference."""
-    used = {record.backend for record in model.placement} or {next(iter(model._candidates))}
+    used = {record.backend for record in model.placement} or {
+        next(iter(model._executable.candidates))
+    }
     devices = []
-    for backend, candidate in model._candidates.items():
+    for backend, candidate in model._executable.candidates.items():
         device = max(candidate.backend.devices, key=lambda device: device.in_use)
         if backend in used:
             devices.append(
@@ -105,7 +107,7 @@ def opened(source: Model, inputs: Any, keywords: Mapping[str, Any]) -> Iterator[
     start = time.perf_counter()
     with loaded(parsed, keywords) as model:
         load_seconds = time.perf_counter() - start
-        given = feed.read(model._residents.rules) if given is None else given
+        given = feed.read(model._executable.rules) if given is None else given
         subject = Subject(
             name=name_of(source),
             model=model,
@@ -177,8 +179,8 @@ def _named(inputs: Any, rules: ShapeRules) -> dict[str, Array]:
 
 def _complete(subject: Subject, given: Mapping[str, Array], seed: int) -> float:
     """Fill in the subject's inputs, and return how long it took to get ready for their shapes."""
-    rules, faults = subject.model._residents.rules, []
-    for shapes in [rules.ready] if rules.ready is not None else rules.trials():
+    rules, faults = subject.model._executable.rules, []
+    for shapes in [subject.model._build.guessed]:
         random = np.random.default_rng(seed)
         subject.inputs = {
             name: given[name] if name in given else _drawn(random, info.with_shape(shapes[name]))

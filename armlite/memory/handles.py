@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 from armlite.errors import ArmliteError, require
+from armlite.graph.symbols import SizeValues
 from armlite.graph.tensor import Array, Shape, TensorInfo
 from armlite.memory.blocks import Block, Extent, MemorySource
 
@@ -34,11 +35,21 @@ class TensorHandle(ABC):
     On an asynchronous backend `read` and `write` may finish as late as its next `wait`.
     """
 
+    _size_values: SizeValues | None = None
+
     def __init__(self, info: TensorInfo) -> None:
-        self.info = info
-        self.shape: Shape = info.shape
-        """The real shape. Whoever writes a data-dependent tensor sets it first."""
+        self.info, self.shape = info, info.shape
         self._staged: list[tuple[Array, Access]] = []
+
+    @property
+    def shape(self) -> Shape:
+        """The real shape in this run. Whoever writes a data-dependent tensor sets it first."""
+        sizes = self._size_values
+        return self.__shape if sizes is None else sizes.resolve(self.__shape)
+
+    @shape.setter
+    def shape(self, shape: Shape) -> None:
+        self.__shape = shape
 
     @abstractmethod
     def read(self, out: Array) -> None:

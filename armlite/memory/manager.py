@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from armlite.errors import ArmliteError, blame, logger
+from armlite.errors import ArmliteError, blame
 from armlite.memory import planner as planning
 from armlite.memory.handles import HandleFactory, Memory, Storage
 from armlite.memory.planner import Planner, Request
@@ -50,7 +50,6 @@ class MemoryManager:
         self._factory, self._supplier = factory, supplier
         self._leases: list[Lease] = []
         self._objects: list[Memory] = []
-        self._plan: list[tuple[Request, Location]] = []
 
     def place(self, needs: Sequence[Need], planner: Planner | None) -> list[Location]:
         """A location for each need. With no planner, each gets memory of its own."""
@@ -65,27 +64,14 @@ class MemoryManager:
         by_index = dict(zip(in_arena + whole, locations, strict=True))
         return [by_index[index] for index in range(len(needs))]
 
-    def lend(self, needs: Sequence[Need], planner: Planner | None) -> list[Location] | None:
-        """Locations in this arena for a smaller shape of its network, if there is room."""
-        if planner is None or not self._plan or any(n.storage.key is not None for n in needs):
-            return None
-        requests = [need.request for need in needs]
-        if len(requests) == len(self._plan) and all(
-            new.nbytes <= old.nbytes and new._replace(nbytes=old.nbytes) == old
-            for new, (old, _) in zip(requests, self._plan, strict=True)
-        ):
-            return [location for _, location in self._plan]
-        offsets, (placed, locations) = _planned(requests, planner), zip(*self._plan, strict=True)
-        room = planning.arena_size(placed, [location.offset for location in locations])
-        aligned = max(r.alignment for r in requests) <= max(r.alignment for r in placed)
-        if planning.arena_size(requests, offsets) > room or not aligned:
-            logger.info("a shape needs more memory than the max of its range, so it gets its own")
-            return None
-        return [Location(locations[0].memory, offset) for offset in offsets]
+    def block(self, nbytes: int, alignment: int) -> Location:
+        """Memory that the caller lays out."""
+        return self._place_in_arena([Request(nbytes, alignment, 0, 0)], planning.plan_in_sequence)[
+            0
+        ]
 
     def release(self) -> None:
         """Give everything back. The device must have finished with it."""
-        self._plan.clear()
         while self._leases:
             self._supplier.release(self._leases.pop())
         while self._objects:
@@ -97,15 +83,13 @@ class MemoryManager:
     def _place_in_arena(self, requests: Sequence[Request], planner: Planner) -> list[Location]:
         if not requests:
             return []
-        offsets = _planned(requests, planner)
+        offsets = planned(requests, planner)
         size = int(planning.arena_size(requests, offsets))
         lease = self._supplier.acquire(self._factory, size, max(r.alignment for r in requests))
         assert lease.memory is not None
         self._leases.append(lease)
         self.nbytes += size
-        locations = [Location(lease.memory, offset) for offset in offsets]
-        self._plan = list(zip(requests, locations, strict=True))
-        return locations
+        return [Location(lease.memory, offset) for offset in offsets]
 
     def _place_in_objects(self, needs: Sequence[Need]) -> list[Location]:
         tenants: dict[Memory, Need] = {}
@@ -128,7 +112,7 @@ class MemoryManager:
         return memory
 
 
-def _planned(requests: Sequence[Request], planner: Planner) -> list[int]:
+def planned(requests: Sequence[Request], planner: Planner) -> list[int]:
     with blame(f"planner {getattr(planner, '__name__', planner)!r} gave no valid plan"):
         offsets = list(planner(tuple(requests)))
         verify_plan(requests, offsets)

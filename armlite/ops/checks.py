@@ -1,19 +1,21 @@
 """The input checks that several operators share."""
 
 import itertools
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from armlite.errors import ArmliteError, listing, require
+from armlite.graph.symbols import Size
 from armlite.graph.tensor import Shape, TensorInfo
-from armlite.graph.varying import Varying
+from armlite.graph.varying import Varying, always_equal
 
 
 def require_axis(axis: int, rank: int) -> int:
     """`axis` counted from the front."""
     require(-rank <= axis < rank, f"axis {axis} does not exist in a tensor of rank {rank}")
-    return axis % rank
+    return int(axis) % rank
 
 
 def require_rank(info: TensorInfo, rank: int, role: str) -> None:
@@ -73,8 +75,28 @@ def product_type(
 def broadcast(*shapes: Shape) -> Shape:
     result = []
     for sizes in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
-        others = [size for size in sizes if size != 1] or sizes
-        if len(set(others)) > 1:
-            raise ArmliteError(f"the shapes {' and '.join(map(str, shapes))} do not broadcast")
-        result.append(max(others, key=lambda size: isinstance(size, Varying)))
+        size = sizes[0]
+        for other in sizes[1:]:
+            # In this order, a trace relies on no more than it must.
+            if always_equal(size, 1):
+                size = other
+            elif always_equal(other, 1):
+                continue
+            elif size == other:
+                size = max(size, other, key=_preference)
+            elif size == 1:
+                size = other
+            elif other != 1:
+                raise ArmliteError(f"the shapes {' and '.join(map(str, shapes))} do not broadcast")
+        result.append(size)
     return tuple(reversed(result))
+
+
+def _preference(size: int) -> int:
+    """Of two equal sizes, a mark must be kept, and a symbol need not."""
+    return isinstance(size, Varying) - isinstance(size, Size)
+
+
+def at_least(least: int, sizes: Iterable[int]) -> bool:
+    """`min` would compare the sizes with each other, and a trace would rely on their order."""
+    return all(size >= least for size in sizes)

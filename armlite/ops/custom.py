@@ -8,7 +8,7 @@ from armlite.graph.tensor import Quantization, TensorInfo
 
 @dataclass(frozen=True, kw_only=True)
 class Custom(Op):
-    """A custom operator as the file has it. `specialize` swaps in a backend's own operator."""
+    """A custom operator as the file has it. The tracer swaps in a backend's own operator."""
 
     code: str
     options: bytes

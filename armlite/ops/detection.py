@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from armlite.errors import require
 from armlite.graph.op import Op
+from armlite.graph.symbols import smaller
 from armlite.graph.tensor import TensorInfo
 from armlite.ops.checks import require_float, require_rank
 
@@ -14,7 +15,7 @@ class NonMaxSuppression(Op):
 
     Boxes are (batch, count, 4): two opposite corners, or with `centres` a centre and a size. Scores
     are (batch, classes, count), and must be above `score_threshold`. The number of rows depends on
-    the data, so the result can only be an output of the network.
+    the data.
     """
 
     max_per_class: int
@@ -31,8 +32,15 @@ class NonMaxSuppression(Op):
             f"the boxes must have shape {(batch, count, 4)}, not {boxes.shape}",
         )
         require(self.max_per_class >= 0, "max_per_class cannot be negative")
-        most = batch * classes * min(self.max_per_class, count)
+        most = (
+            batch
+            * classes
+            * (count if self.max_per_class >= 2**31 - 1 else smaller(self.max_per_class, count))
+        )
         return TensorInfo((most, 3), "int64", data_dependent=True)
+
+    def _counted_axes(self, output: TensorInfo) -> tuple[int]:
+        return (0,)
 
 
 @dataclass(frozen=True, kw_only=True)

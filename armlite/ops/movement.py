@@ -6,8 +6,18 @@ from typing import Literal
 
 from armlite.errors import require
 from armlite.graph.op import Op
+from armlite.graph.symbols import Size, has_sizes, larger, smaller
 from armlite.graph.tensor import TensorInfo
-from armlite.ops.checks import broadcast, require_axis, require_fit, require_rank, require_same_type
+from armlite.ops.checks import (
+    at_least,
+    broadcast,
+    require_axis,
+    require_fit,
+    require_rank,
+    require_same_type,
+)
+
+_ENDLESS = 2**31 - 1  # How files say "to the end".
 
 
 def _with_size(x: TensorInfo, axis: int, size: int) -> TensorInfo:
@@ -24,7 +34,7 @@ class Reshape(Op):
         known = math.prod(size for size in self.shape if size != -1)
         shape = tuple(x.size // max(known, 1) if size == -1 else size for size in self.shape)
         require(
-            self.shape.count(-1) <= 1 and min(shape, default=0) >= 0 and math.prod(shape) == x.size,
+            self.shape.count(-1) <= 1 and at_least(0, shape) and math.prod(shape) == x.size,
             f"a tensor of shape {x.shape} cannot take the shape {self.shape}",
         )
         return x.with_shape(shape)
@@ -76,7 +86,7 @@ class Split(Op):
     def infer(self, x: TensorInfo) -> tuple[TensorInfo, ...]:
         axis = require_axis(self.axis, x.rank)
         require(
-            min(self.sizes, default=-1) >= 0 and sum(self.sizes) == x.shape[axis],
+            self.sizes and at_least(0, self.sizes) and sum(self.sizes) == x.shape[axis],
             f"the sizes {self.sizes} do not add up to {x.shape[axis]}",
         )
         return tuple(_with_size(x, axis, size) for size in self.sizes)
@@ -95,12 +105,13 @@ class Pad(Op):
         require(self.mode == "constant" or self.value == 0, f"{self.mode!r} takes no value")
         require_fit(self.value, x.dtype, "the value")
         for size, pair in zip(x.shape, self.widths, strict=True):
-            require(min(pair) >= 0, f"widths cannot be negative, as {pair} is")
+            require(at_least(0, pair), f"widths cannot be negative, as {pair} is")
             most = {"reflect": size - 1, "symmetric": size, "edge": math.inf if size else 0}
-            require(
-                max(pair) <= max(most.get(self.mode, math.inf), 0),
-                f"{self.mode!r} cannot add {max(pair)} elements to an axis of {size}",
-            )
+            for width in pair if self.mode != "constant" else ():
+                require(
+                    width <= max(most[self.mode], 0),
+                    f"{self.mode!r} cannot add {width} elements to an axis of {size}",
+                )
         return x.with_shape(tuple(n + sum(w) for n, w in zip(x.shape, self.widths, strict=True)))
 
 
@@ -114,11 +125,33 @@ class Slice(Op):
         """The indices that are kept on each axis."""
         return tuple(range(n)[slice(*r)] for n, r in zip(x.shape, self.ranges, strict=True))
 
+    def spans(self, x: TensorInfo) -> tuple[tuple[int, int, int], ...]:
+        """For each axis: the first index, their number and the step. A `Size` stays one."""
+        return tuple(_span(n, *bounds) for n, bounds in zip(x.shape, self.ranges, strict=True))
+
     def infer(self, x: TensorInfo) -> TensorInfo:
         require(len(self.ranges) == x.rank, f"it needs {x.rank} ranges, one for each axis")
         require(all(step for _, _, step in self.ranges), "a step cannot be zero")
-        sizes = zip(x.shape, map(len, self.indices(x)), strict=True)
-        return x.with_shape(tuple(whole if kept == whole else kept for whole, kept in sizes))
+        return x.with_shape(tuple(count for _, count, _ in self.spans(x)))
+
+
+def _span(size: int, start: int | None, stop: int | None, step: int) -> tuple[int, int, int]:
+    if not has_sizes((size, start, stop, step)):
+        kept = range(size)[start:stop:step]
+        return kept.start, size if len(kept) == size else len(kept), step
+    step = int(step)
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+
+    def clamped(index: int | None, default: int) -> int:
+        if index is None:
+            return default
+        if not isinstance(index, Size) and (abs(index) >= _ENDLESS or index == low == 0):
+            return high if index > 0 else low
+        return larger(index + size, low) if index < 0 else smaller(index, high)
+
+    first, last = (low, high) if step > 0 else (high, low)
+    first, last = clamped(start, first), clamped(stop, last)
+    return first, larger(-((first - last) // step), 0), step
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,7 +165,7 @@ class StridedView(Op):
     def infer(self, x: TensorInfo) -> TensorInfo:
         require_rank(x, 1, "the input")
         require(
-            len(self.shape) == len(self.strides) and min(self.shape, default=1) > 0,
+            len(self.shape) == len(self.strides) and at_least(1, self.shape),
             "it needs a positive size and a stride for each axis",
         )
         reaches = [(n - 1) * step for n, step in zip(self.shape, self.strides, strict=True)]
@@ -153,7 +186,7 @@ class Broadcast(Op):
 
     def infer(self, x: TensorInfo) -> TensorInfo:
         require(
-            min(self.shape, default=0) >= 0 and broadcast(x.shape, self.shape) == self.shape,
+            at_least(0, self.shape) and broadcast(x.shape, self.shape) == self.shape,
             f"the shape {x.shape} does not broadcast to {self.shape}",
         )
         return x.with_shape(self.shape)

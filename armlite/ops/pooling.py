@@ -38,7 +38,7 @@ class Pooling2d(Op):
             require_float(x)
         rows, columns = self.windows(x)
         require(
-            all(max(w.before, w.after) < w.taps and w.input > 0 for w in (rows, columns)),
+            all(w.before < w.taps and w.after < w.taps and w.input > 0 for w in (rows, columns)),
             "the padding must be smaller than the window, or a window would hold no input",
         )
         return x.with_shape((x.shape[0], rows.output, columns.output, x.shape[3]))

@@ -33,7 +33,7 @@ class Reduce(Op):
         """The axes counted from the front, in order, each once."""
         if self.axes is None:
             return tuple(range(rank))
-        axes = (self.axes,) if isinstance(self.axes, int) else self.axes
+        axes = self.axes if isinstance(self.axes, tuple) else (self.axes,)
         return tuple(sorted({require_axis(axis, rank) for axis in axes}))
 
     def infer(self, x: TensorInfo) -> TensorInfo:
@@ -130,8 +130,7 @@ class Softmax(Op):
 class NonZero(Op):
     """The int64 coordinates of the elements that are not zero, in row-major order.
 
-    The shape is (rank, count), or (count, rank) when `transposed`. The count depends on the data,
-    so the result can only be an output of the network.
+    The shape is (rank, count), or (count, rank) when `transposed`. The count depends on the data.
     """
 
     transposed: bool = False
@@ -140,3 +139,6 @@ class NonZero(Op):
         require(x.rank > 0, "the input needs at least one dimension")
         bound = (x.size, x.rank) if self.transposed else (x.rank, x.size)
         return TensorInfo(bound, "int64", data_dependent=True)
+
+    def _counted_axes(self, output: TensorInfo) -> tuple[int]:
+        return (0 if self.transposed else 1,)

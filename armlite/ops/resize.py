@@ -9,7 +9,7 @@ import numpy as np
 from armlite.errors import require
 from armlite.graph.op import Op
 from armlite.graph.tensor import Array, TensorInfo
-from armlite.ops.checks import require_float, require_rank
+from armlite.ops.checks import at_least, require_float, require_rank
 from armlite.ops.window import positive_pair
 
 _HALF = np.float32(0.5)
@@ -81,7 +81,7 @@ class Resize(Op):
     def infer(self, x: TensorInfo) -> TensorInfo:
         require_rank(x, 4, "the input")
         positive_pair(self.size, "size")
-        require(min(x.shape[1:3]) > 0, "an empty image cannot be resized")
+        require(at_least(1, x.shape[1:3]), "an empty image cannot be resized")
         require(
             all(1e-20 < factor < 1e20 for factor in self.factors or ()),
             f"factors must be positive, between 1e-20 and 1e20, not {self.factors}",

@@ -5,6 +5,7 @@ from typing import Literal
 
 from armlite.errors import require
 from armlite.graph.tensor import TensorInfo
+from armlite.ops.checks import at_least
 
 Pair = int | tuple[int, int]
 Padding = Literal["valid", "same"] | int | tuple[tuple[int, int], tuple[int, int]]
@@ -31,16 +32,16 @@ def padded(x: TensorInfo, windows: tuple[Window, Window], channels: int) -> Tens
 
 
 def positive_pair(value: Pair, role: str) -> tuple[int, int]:
-    pair = (value, value) if isinstance(value, int) else value
-    require(min(pair) > 0, f"{role} must be positive, not {value}")
+    pair = value if isinstance(value, tuple) else (value, value)
+    require(at_least(1, pair), f"{role} must be positive, not {value}")
     return pair
 
 
 def explicit_padding(padding: Padding, axis: int) -> tuple[int, int]:
     if isinstance(padding, str):
         return 0, 0
-    amounts = (padding, padding) if isinstance(padding, int) else padding[axis]
-    require(min(amounts) >= 0, f"padding cannot be negative, as {padding} is")
+    amounts = padding[axis] if isinstance(padding, tuple) else (padding, padding)
+    require(at_least(0, amounts), f"padding cannot be negative, as {padding} is")
     return amounts
 
 
@@ -54,7 +55,7 @@ def slide(
 ) -> tuple[Window, Window]:
     """The windows along height and width. "same" puts an odd pixel of padding at the end."""
     strides, dilations = positive_pair(stride, "stride"), positive_pair(dilation, "dilation")
-    require(min(taps) > 0, f"the window cannot be empty, as {taps} is")
+    require(at_least(1, taps), f"the window cannot be empty, as {taps} is")
 
     def along(axis: int) -> Window:
         size, step = sizes[axis], strides[axis]
@@ -66,7 +67,9 @@ def slide(
         room = before + size + after - span
         require(room >= 0, f"a window that spans {span} does not fit in an input of {size}")
         output = room // step + 1
-        if ceil_mode and room % step and output * step < before + size:
+        if ceil_mode and span - after >= step:  # A last, partial window always starts inside.
+            output = -(-room // step) + 1
+        elif ceil_mode and room % step and output * step < before + size:
             output += 1
         return Window(
             input=size,

@@ -58,8 +58,15 @@ def check_held(held: Held | None, network: Network) -> Held:
     return frozenset(held)
 
 
-def resolve_held(held: Held, graph: Graph) -> Collection[str]:
-    return set(_answers(held, graph, "keep_float32")) if callable(held) else held
+def resolve_held(held: Held, graph: Graph, owners: Sequence[Origin]) -> Collection[str]:
+    """A subgraph's layers keep float32 if one of the layers that own it does."""
+    if callable(held):
+        return set(_answers(held, graph, "keep_float32"))
+    return _names(graph) if any(owner.name in held for owner in owners) else held
+
+
+def _names(graph: Graph) -> set[str]:
+    return {layer._source_name for layer in graph.layers}
 
 
 def _require_layers(names: Collection[str], network: Network, action: str) -> None:
@@ -85,9 +92,14 @@ def _answers(function: Callable[[Layer], Any], graph: Graph, role: str) -> dict[
     return answers
 
 
-def resolve_pins(pin: Pin | None, graph: Graph, candidates: Sequence[Candidate]) -> dict[str, str]:
-    """Source layer name -> backend id."""
+def resolve_pins(
+    pin: Pin | None, graph: Graph, candidates: Sequence[Candidate], owners: Sequence[Origin]
+) -> dict[str, str]:
+    """Source layer name -> backend id. A subgraph goes where the layer that owns it is pinned."""
     pins = _answers(pin, graph, "pin") if callable(pin) else pin or {}
+    for owner in reversed(owners):
+        if pins.get(owner.name):
+            pins = {**dict.fromkeys(_names(graph), pins[owner.name]), **pins}
     ids = [candidate.id for candidate in candidates]
     for name, backend in pins.items():
         require(
@@ -102,7 +114,7 @@ def assign(state: Assignment, candidates: Sequence[Candidate]) -> Assignment:
     state = offer(state, candidates)
     left = [layer for layer in state.graph.layers if layer not in state.backends]
     if left:
-        message = _unsupported(left, state.refusals, candidates)
+        message = "\n".join(spell_unsupported([state], candidates))
         raise ArmliteError(message, code="unsupported", layer=left[0]._source_name)
     return state
 
@@ -137,18 +149,18 @@ def _reason(state: Assignment, candidate: Candidate, layer: Layer) -> str | None
     ).refusal(layer)
 
 
-def _unsupported(
-    layers: Sequence[Layer],
-    refusals: Mapping[str, Mapping[str, str]],
-    candidates: Sequence[Candidate],
-) -> str:
+def spell_unsupported(states: Sequence[Assignment], candidates: Sequence[Candidate]) -> list[str]:
+    """The lines of a message about the layers that have no backend."""
     alike: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
-    for layer in layers:
-        reasons = "; ".join(f"{who}: {why}" for who, why in refusals[layer.name].items())
-        alike[layer.op.name, reasons][repr(layer._origins[-1].name)] = None
-    lines = []
-    for (op, reasons), names in alike.items():
-        lines.append(f"no backend supports layer {abridged(list(names), 3)} ({op}): {reasons}")
-    if all(candidate.id != "reference" for candidate in candidates):
+    for state in states:
+        for layer in state.graph.layers:
+            if layer not in state.backends:
+                reasons = (f"{who}: {why}" for who, why in state.refusals[layer.name].items())
+                alike[layer.op.name, "; ".join(reasons)][repr(layer._origins[-1].name)] = None
+    lines = [
+        f"no backend supports layer {abridged(list(names), 3)} ({op}): {reasons}"
+        for (op, reasons), names in alike.items()
+    ]
+    if lines and all(candidate.id != "reference" for candidate in candidates):
         lines.append('Add "reference" to backends to run what it can of these on the CPU.')
-    return "\n".join(lines)
+    return lines

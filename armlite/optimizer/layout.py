@@ -4,7 +4,7 @@ A transpose emits nothing. It only changes how a stored tensor is read, and the 
 on what is stored for as long as they can.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from armlite import ops
 from armlite.graph.emitter import Evaluator, Memo
 from armlite.graph.graph import Graph, Layer, sources_of
 from armlite.graph.op import Op
+from armlite.graph.symbols import identical, structure
 from armlite.graph.tensor import Shape, Tensor, TensorInfo
 from armlite.graph.varying import always_equal, largest
 from armlite.optimizer.rebuild import Rebuilder
@@ -40,7 +41,7 @@ class _Layout(Rebuilder):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._stored: dict[Tensor, _Stored] = {}
-        self._made: dict[tuple[Tensor, Op], Tensor] = {}
+        self._made: dict[Hashable, Tensor] = {}
         self._written: set[Layer] = set()
 
     def visit(self, layer: Layer) -> bool:
@@ -88,11 +89,12 @@ class _Layout(Rebuilder):
         return self._move(stored, x, ops.Reshape(shape=wanted))
 
     def _move(self, stored: _Stored, x: Tensor, op: ops.Reshape | ops.Transpose) -> Tensor:
-        if isinstance(op, ops.Reshape) and op.shape == x.info.shape:
+        if isinstance(op, ops.Reshape) and identical(op.shape, x.info.shape):
             return x
-        if (x, op) not in self._made:
+        key = x, structure(op)
+        if key not in self._made:
             if not stored.pending or x.is_constant:
-                self._made[x, op] = self.add(op, x)
+                self._made[key] = self.add(op, x)
             else:
                 named = stored.pending[-1]
                 if not self._written.isdisjoint(stored.pending):
@@ -100,8 +102,8 @@ class _Layout(Rebuilder):
                 elif len(stored.pending) > 1:
                     named = replace(named, _merged=sources_of(stored.pending))
                 self._written.update(stored.pending)
-                (self._made[x, op],) = self.again(named, op, [x], [op.infer(x.info)])
-        return self._made[x, op]
+                (self._made[key],) = self.again(named, op, [x], [op.infer(x.info)])
+        return self._made[key]
 
     def _elementwise(self, layer: Layer) -> bool:
         (output,), rank = layer.outputs, layer.outputs[0].info.rank

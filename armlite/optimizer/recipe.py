@@ -1,93 +1,95 @@
-"""The optimizer from end to end, for one set of input shapes."""
+"""The optimizer from end to end, for one segment and one kind of values."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
-from armlite.errors import blame
 from armlite.graph.emitter import Evaluator, Memo
 from armlite.graph.graph import Graph
-from armlite.graph.tensor import Tensor, TensorInfo
+from armlite.graph.symbols import Symbols
 from armlite.optimizer.assign import Assignment, Held, Pin, resolve_held, resolve_pins
-from armlite.optimizer.candidate import Candidate
+from armlite.optimizer.candidate import Candidate, NeedsWholeNumbers
 from armlite.optimizer.layout import sink_transposes
+from armlite.optimizer.obstacles import Obstacles
 from armlite.optimizer.quantized import keep_quantized
 from armlite.optimizer.rewrite import rewrite
-from armlite.optimizer.shapes import ShapeRules, Shapes
+from armlite.optimizer.segment import Routine, Scope, Segment, Site
+from armlite.optimizer.shapes import ShapeRules
 from armlite.optimizer.specialization import Specialization
-from armlite.optimizer.specialize import Specializer, Survey
 from armlite.optimizer.substitute import assign_and_substitute
+from armlite.optimizer.tracer import Marks, Sizing, Tracer
+
+_MOST_TRACES = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    """A compiled segment. It serves every run that meets its expectations and conditions."""
+
+    segment: Segment
+    specialization: Specialization | None
+    """None if it has nothing to compute."""
+
+    def serves(self, scope: Scope) -> bool:
+        numbers, symbols = self.segment.numbers(scope), self.segment.symbols
+        return numbers is not None and (symbols is None or symbols.values(numbers) is not None)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """All that goes into a specialization but the shapes."""
+    """All that goes into a variant but its site and its values."""
 
-    source: Graph
+    main: Routine
     rules: ShapeRules
     candidates: Sequence[Candidate]
     pin: Pin | None
     keep_float32: Held
     evaluate: Evaluator
     memo: Memo
-    surveys: Sequence[Survey] = ()
-    held: Callable[[Tensor, str | None], Tensor] | None = None
-    """Gives an engine's own constant for one of equal content and factory, to be shared."""
+    marks: Sequence[Marks] = ()
 
-    def specialize(self, shapes: Shapes) -> Graph:
-        """The one stage that can find fault with the shapes."""
-        return self._specialize(shapes)[0]
+    def tracer(self, site: Site, scope: Scope, sizing: Sizing) -> Tracer:
+        return Tracer(site, scope, sizing, self.candidates, self.evaluate, self.memo)
 
-    def prepare(self, graph: Graph) -> Assignment:
-        """The further stages that compile nothing."""
-        pins = resolve_pins(self.pin, graph, self.candidates)
-        held = resolve_held(self.keep_float32, graph)
+    def prepare(self, site: Site, graph: Graph) -> Assignment:
+        """The stages after tracing that compile nothing."""
+        owners = site.routine.owners
+        pins = resolve_pins(self.pin, graph, self.candidates, owners)
+        held = resolve_held(self.keep_float32, graph, owners)
         for stage in (keep_quantized, sink_transposes):
             graph = stage(graph, pins, self.evaluate, self.memo)
         return Assignment(graph=rewrite(graph, pins, self.memo), pins=pins, in_float32=held)
 
-    def compile(self, shapes: Shapes) -> Specialization:
-        return self.finish(self.specialize(shapes))
-
-    def finish(self, graph: Graph) -> Specialization:
-        state = assign_and_substitute(self.prepare(graph), self.candidates, self.memo)
-        if self.held is not None:
-            state = self._with_held(state, self.held)
-        return Specialization(state, self.candidates)
-
-    def for_range(self) -> "Recipe":
-        """The recipe that marks the sizes which vary."""
-        surveys = []
-        for point in ("min", "opt", "max"):
-            with blame(f"the {point} of the ShapeRange"):
-                surveys.append(self._specialize(self.rules.at(point))[1])
-        # A constant's varying sizes were not marked yet, so the memo starts afresh.
-        return replace(self, surveys=surveys, memo=Memo())
+    def compile(self, site: Site, scope: Scope, usual: Mapping[tuple[str, int], int]) -> Variant:
+        """With symbols for the sizes in `usual`, unless a backend that is asked takes none."""
+        has_numbers = any(getattr(value, "known", None) is not None for value in scope.values())
+        if (usual or has_numbers) and self.candidates[0].takes_sizes:
+            try:
+                return self._compile(site, scope, Sizing(symbols=Symbols(), usual=usual))
+            except NeedsWholeNumbers:
+                pass
+        return self._compile(site, scope, Sizing(marks=self.marks))
 
     def branch(self) -> "Recipe":
         """The same recipe, but what it computes for further shapes is not kept here."""
         return replace(self, memo=self.memo.branch())
 
-    def infos(self, shapes: Shapes) -> dict[str, TensorInfo]:
-        return {name: TensorInfo(shapes[name], i.dtype) for name, i in self.rules.declared.items()}
-
-    def specializer(self) -> Specializer:
-        return Specializer(self.candidates, self.evaluate, self.memo, self.surveys)
-
-    def _specialize(self, shapes: Shapes) -> tuple[Graph, Survey]:
-        specializer = self.specializer()
-        return specializer.specialize(self.source, self.infos(shapes)), specializer.survey
-
-    def _with_held(
-        self, state: Assignment, held: Callable[[Tensor, str | None], Tensor]
-    ) -> Assignment:
-        twins = {
-            t: self.memo.get(("held", t), partial(held, t, state.factories.get(t)))
-            for layer in state.graph.layers
-            for t in layer.inputs
-            if t.is_constant
-        }
-        factories = {twins.get(t, t): factory for t, factory in state.factories.items()}
-        return replace(state, factories=factories).with_layers(
-            lambda layer: replace(layer, inputs=tuple(twins.get(t, t) for t in layer.inputs))
-        )
+    def _compile(self, site: Site, scope: Scope, sizing: Sizing) -> Variant:
+        # Sizes that had to be equal are written alike in the next trace, so that they fuse.
+        for left in reversed(range(_MOST_TRACES)):
+            tracer = self.tracer(site, scope, sizing)
+            segment, graph = tracer.trace()
+            if not (left and sizing.symbols and sizing.symbols.unify()):
+                break
+        candidates = self.candidates
+        if segment.symbols is not None:
+            candidates = [replace(candidate, offered_sizes=True) for candidate in candidates]
+        state = self.prepare(site, graph)
+        if tracer.refused:
+            Obstacles().add(tracer, state, candidates).require_none(candidates)
+        specialization = None
+        if graph.outputs or segment.is_whole:
+            state = assign_and_substitute(state, candidates, self.memo)
+            specialization = Specialization(state, self.candidates)
+        if segment.symbols is not None:
+            segment.symbols.is_closed = True
+        return Variant(segment, specialization)

@@ -2,17 +2,21 @@
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 from armlite import ops
 from armlite.errors import ArmliteError, listing, require
 from armlite.graph.emitter import Evaluator, Memo
 from armlite.graph.graph import Graph
 from armlite.graph.network import Network
-from armlite.graph.tensor import Quantization
+from armlite.graph.tensor import Array, Quantization
 from armlite.optimizer.assign import Held, Pin, check_held, check_pin
 from armlite.optimizer.candidate import Candidate
+from armlite.optimizer.port_options import check_constants, check_state, with_constants
 from armlite.optimizer.recipe import Recipe
+from armlite.optimizer.segment import Routine
 from armlite.optimizer.shapes import ShapeRange, ShapeRules
 
 _PRECISIONS = ("float32", "float16")
@@ -31,6 +35,10 @@ class Request:
     precision: str
     pin: Pin | None
     keep_float32: Held
+    state: Mapping[str, str] = field(default_factory=dict)
+    """For an input: the output that it gets after each run."""
+    constants: Mapping[str, Array] = field(default_factory=dict)
+    """The inputs that `source` has as constants, and that `rules` no longer knows."""
 
     @classmethod
     def of(
@@ -41,6 +49,8 @@ class Request:
         precision: str = "float32",
         pin: Pin | None = None,
         keep_float32: Held | None = None,
+        state: Mapping[str, str] | None = None,
+        constants: Mapping[str, Any] | None = None,
     ) -> "Request":
         require(
             isinstance(network, Network),
@@ -52,6 +62,8 @@ class Request:
         )
         require(network.outputs, "the network has no outputs; call network.output(name, tensor)")
         _refuse_arithmetic_on_quantized(network)
+        fixed = check_constants({} if constants is None else constants, network)
+        network = with_constants(network, fixed)
         source = network._graph().pruned()
         return cls(
             rules=ShapeRules(network, {} if shapes is None else shapes),
@@ -61,11 +73,17 @@ class Request:
             precision=precision,
             pin=check_pin(pin, network),
             keep_float32=check_held(keep_float32, network),
+            state=check_state({} if state is None else state, network),
+            constants=fixed,
         )
+
+    @cached_property
+    def main(self) -> Routine:
+        return Routine(self.source)
 
     def recipe(self, candidates: Sequence[Candidate], evaluate: Evaluator) -> Recipe:
         return Recipe(
-            source=self.source(),
+            main=self.main,
             rules=self.rules,
             candidates=candidates,
             pin=self.pin,

@@ -14,6 +14,7 @@ from armlite import ops
 from armlite.graph.emitter import Memo
 from armlite.graph.graph import Graph, Layer, sources_of
 from armlite.graph.op import Op
+from armlite.graph.symbols import identical
 from armlite.graph.tensor import Array, Tensor
 from armlite.graph.varying import always_equal
 
@@ -71,7 +72,7 @@ def _is_identity(layer: Layer) -> bool:
     if not isinstance(op, kinds):
         return False
     x, y = layer.inputs[0].info, layer.outputs[0].info
-    return x == y and all(map(always_equal, x.shape, y.shape))
+    return identical(x, y) and all(map(always_equal, x.shape, y.shape))
 
 
 def _join_transposes(before: Layer, layer: Layer, memo: Memo) -> Merged | None:
@@ -96,7 +97,7 @@ def _fold_padding(before: Layer, layer: Layer, memo: Memo) -> Merged | None:
         and layer.inputs[0] is before.outputs[0]
         and before.inputs[0].info.size > 0
         and (pad.mode, pad.value) == ("constant", op.zero_points[0])
-        and pad.widths[0] == pad.widths[3] == (0, 0)
+        and identical(pad.widths[::3], ((0, 0), (0, 0)))
     ):
         return None
     windows = op.windows(layer.inputs[0].info, layer.inputs[1].info)
@@ -152,7 +153,7 @@ def _channel_constant(before: Layer, layer: Layer, kind: Any) -> Tensor | None:
         and isinstance(layer.op, ops.ElementwiseBinary)
         and layer.op.kind == kind
         and all(tensor.is_constant for tensor in before.inputs[1:])
-        and result.info == layer.outputs[0].info
+        and identical(result.info, layer.outputs[0].info)
         and result.info.dtype == np.float32
     ):
         return None

@@ -2,16 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from armlite.errors import ArmliteError, blame, listing, require
 from armlite.graph.network import Network, fix_shape, is_open
 from armlite.graph.tensor import Shape, TensorInfo, mismatch
 
 Shapes = Mapping[str, Shape]
-
-# Sizes that may well work, from which to learn what holds for any: (batch, any other size).
-# Most strides and blocks divide the first few.
-TRIALS = ((1, 64), (2, 128), (1, 384), (1, 224), (1, 1), (2, 2), (3, 3), (4, 4))
 
 
 @dataclass(frozen=True)
@@ -50,7 +47,7 @@ class ShapeRules:
         ranges = {}
         for alias, shape in given.items():
             name = alias if alias in self.declared else network._aliases["input"].get(alias)
-            if name is None:
+            if name is None or name not in self.declared:
                 raise ArmliteError(
                     f"shapes names {alias!r}, but the inputs are {listing(self.declared)}"
                 )
@@ -73,7 +70,7 @@ class ShapeRules:
             )
             self.ranges[name] = ShapeRange(least[name], shape, most[name])
 
-    @property
+    @cached_property
     def is_open(self) -> bool:
         return any(map(is_open, self.declared.values()))
 
@@ -86,21 +83,15 @@ class ShapeRules:
         shapes = self.at("opt") or self.complete({n: i.shape for n, i in self.declared.items()})
         return shapes if all(map(_is_fixed, shapes.values())) else None
 
-    def trials(self) -> list[Shapes]:
-        return [self.trial(*sizes) for sizes in TRIALS]
-
-    def trial(self, batch: int, other: int) -> Shapes:
-        """The shapes with `batch` in an open first axis, and `other` in the rest."""
-        sizes: dict[object, int] = {}
-        shapes = {}
-        for name, info in self.declared.items():
-            shape = list(info.shape)
-            for axis, size in enumerate(info.shape):
-                if not isinstance(size, int):
-                    guess = other if axis or info.rank == 1 else batch
-                    shape[axis] = sizes.setdefault(size or (name, axis), guess)
-            shapes[name] = tuple(shape)
-        return shapes
+    @property
+    def usual(self) -> dict[tuple[str, int], int]:
+        """By input and axis, the `opt` of each size that a range lets vary."""
+        return {
+            (name, axis): max(size, 1)
+            for name, bounds in self.ranges.items()
+            for axis, size in enumerate(bounds.opt)
+            if bounds.min[axis] != bounds.max[axis]
+        }
 
     def check(self, shapes: Shapes) -> None:
         for name, shape in shapes.items():

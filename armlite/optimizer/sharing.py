@@ -12,6 +12,7 @@ from dataclasses import replace
 from armlite import ops
 from armlite.backend.views import PreCompiled
 from armlite.graph.op import Op
+from armlite.graph.symbols import has_sizes, identical
 from armlite.graph.varying import always_equal
 from armlite.optimizer.candidate import Candidate
 from armlite.optimizer.connect import strategy
@@ -67,7 +68,9 @@ def share_in_place(schedule: Schedule, candidates: Mapping[str, Candidate]) -> S
             root = shared.root(slot)[0]
             if (
                 _can_share([slot, output])
-                and (slot.tensor.info, root.storage) == (output.tensor.info, output.storage)
+                and identical(
+                    (slot.tensor.info, root.storage), (output.tensor.info, output.storage)
+                )
                 and root not in external
                 and ends[root] == time
                 and all(s is slot or shared.root(s)[0] is not root for s in step.inputs)
@@ -117,7 +120,7 @@ def _links(
         return None
     roots = [shared.root(slot)[0] for slot in step.inputs]
     replaceable = all(
-        root not in external and root.storage.nbytes == slot.storage.nbytes
+        root not in external and identical(root.storage.nbytes, slot.storage.nbytes)
         for root, slot in zip(roots, step.inputs, strict=True)
     )
     if isinstance(op, ops.Reshape):
@@ -133,5 +136,7 @@ def _links(
     if not (allowed and contiguous):
         return None
     root, start = shared.root(whole)
-    offsets = itertools.accumulate((part.tensor.info.nbytes for part in parts), initial=start)
-    return {part: (root, offset) for part, offset in zip(parts, offsets, strict=False)}
+    offsets = list(itertools.accumulate((p.tensor.info.nbytes for p in parts[:-1]), initial=start))
+    if has_sizes(offsets):  # A handle stays where it is from run to run.
+        return None
+    return {part: (root, offset) for part, offset in zip(parts, offsets, strict=True)}

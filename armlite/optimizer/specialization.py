@@ -1,4 +1,4 @@
-"""A network optimized for one set of input shapes."""
+"""The layers of a segment, placed on backends and scheduled."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from typing import Any
 from armlite.backend import Backend, PayloadContext
 from armlite.backend.views import PreCompiled
 from armlite.errors import blame, require
-from armlite.graph.graph import Layer, Origin, visible
+from armlite.graph.graph import Layer, Origin
 from armlite.optimizer.assign import Assignment
 from armlite.optimizer.candidate import Candidate
 from armlite.optimizer.connect import connect
@@ -25,13 +25,14 @@ class Placement:
     refusals: Mapping[str, str]
 
 
-def placement(state: Assignment) -> list[Placement]:
+def placement(*states: Assignment) -> list[Placement]:
     """In running order. A file's operator whose parts run on two backends has two records."""
     found: dict[tuple[Origin, str], dict[str, str]] = {}
-    for layer in state.graph.layers:
-        for source in layer.sources if layer in state.backends else ():
-            refusals = found.setdefault((source._origins[0], state.backends[layer]), {})
-            refusals.update(state.refusals.get(source.name, {}))
+    for state in states:
+        for layer in state.graph.layers:
+            for source in layer.sources if layer in state.backends else ():
+                refusals = found.setdefault((source._origins[0], state.backends[layer]), {})
+                refusals.update(state.refusals.get(source.name, {}))
     return [
         Placement(layer=origin.name, op=origin.op, backend=backend, refusals=refusals)
         for (origin, backend), refusals in found.items()
@@ -43,10 +44,6 @@ class Specialization:
         self.state = state
         self.candidates = {candidate.id: candidate for candidate in candidates}
         self.schedule = share_sub_tensors(connect(state, self.candidates))
-        self.shapes = {
-            name: tuple(map(int, tensor.info.shape))
-            for name, tensor in visible(state.graph.inputs).items()
-        }
 
     def transfer(self, candidates: Sequence[Candidate]) -> "Specialization":
         """The same for the backends of another runtime, which restore its payloads."""

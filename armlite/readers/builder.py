@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from armlite import ops
-from armlite.graph.composite import NotConstantError
-from armlite.graph.emitter import Emitter
+from armlite.graph.composite import Expansion
 from armlite.graph.limits import NUMBER_BYTES
 from armlite.graph.tensor import Array, Tensor
 from armlite.ops.checks import require_axis
@@ -21,7 +20,7 @@ Operand = Tensor | float | Array
 class Builder:
     """A layer whose inputs are all constant is computed at once, so its result has `data`."""
 
-    def __init__(self, emitter: Emitter) -> None:
+    def __init__(self, emitter: Expansion) -> None:
         self.emitter = emitter
 
     def add(self, op: ops.Op, *inputs: Tensor) -> Tensor:
@@ -48,11 +47,9 @@ class Builder:
         return value if isinstance(value, Tensor) else self.constant(value, model.info.dtype)
 
     def known(self, x: Tensor, role: str) -> Array:
-        """The value of a tensor that becomes an attribute."""
-        if x.data is None:
-            raise NotConstantError(f"its {role} is computed at run time", x)
-        self.emitter.budget.expect_folded(NUMBER_BYTES * x.data.size)
-        return self.emitter.as_attribute(x, x.data)
+        """The value of a tensor that becomes an attribute. Its integers may be `Size`s."""
+        self.emitter.budget.expect_folded(NUMBER_BYTES * x.info.size)
+        return self.emitter.known(x)
 
     def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
         self.emitter.budget.check_rank(len(shape))

@@ -4,12 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from armlite.engine.reader import Engine
 from armlite.errors import ArmliteError, abridged, blame, listing, logger, require
 from armlite.graph.graph import visible
 from armlite.graph.tensor import mismatch
 from armlite.optimizer.candidate import Candidate
-from armlite.optimizer.optimized import Build, build
+from armlite.optimizer.planning import Build, build
 from armlite.optimizer.request import Request
 from armlite.optimizer.shapes import ShapeRange
 from armlite.reporting import warn
@@ -133,8 +135,21 @@ def _agrees(engine: Engine, backends: Backends, name: str, value: Any) -> bool:
         return isinstance(value, list | tuple) and _same_backends(engine, backends, value)
     if name == "shapes":
         return isinstance(value, Mapping) and _same_shapes(engine.request, value)
+    if name in ("state", "constants"):
+        return isinstance(value, Mapping) and _same_ports(engine.request, name, value)
     given = frozenset(value) if isinstance(value, list | tuple) else value
     return bool(given == getattr(engine.request, name))
+
+
+def _same_ports(request: Request, option: str, given: Mapping[str, Any]) -> bool:
+    named = {request.aliases["input"].get(key, key): value for key, value in given.items()}
+    if option == "state":
+        outputs = request.aliases["output"]
+        return {name: outputs.get(out, out) for name, out in named.items()} == request.state
+    return named.keys() == request.constants.keys() and all(
+        np.array_equal(np.asarray(named[name], value.dtype), value)
+        for name, value in request.constants.items()
+    )
 
 
 def _same_backends(engine: Engine, backends: Backends, ids: Sequence[str]) -> bool:
@@ -164,7 +179,7 @@ def _same_shapes(request: Request, shapes: Mapping[str, Any]) -> bool:
 def _with_its_ports(made: Build) -> Build:
     """An engine names its inputs and outputs in each of its sections, and they must agree."""
     declared, outputs = made.request.rules.declared, made.request.outputs
-    for state in (*made.known, *(bound.state for bound in made.bounds)):
+    for state in [s.state for s in made.specializations] if made.survey is None else ():
         inputs = {name: tensor.info for name, tensor in visible(state.graph.inputs).items()}
         require(
             inputs.keys() == declared.keys()

@@ -8,39 +8,51 @@ import weakref
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from armlite.backend import ProfileEvent
 from armlite.engine.writer import write_engine
 from armlite.errors import ArmliteError, blame, drop_locals, listing, require, wrapped
-from armlite.graph.graph import State
-from armlite.graph.network import is_open, spell_ports
+from armlite.graph.network import spell_ports
 from armlite.memory.manager import choose_planner
 from armlite.memory.planner import Planner
 from armlite.memory.supplier import freeing_now
 from armlite.optimizer.optimized import OptimizedNetwork, Target, spell_backends
-from armlite.optimizer.request import Request
 from armlite.optimizer.schedule import Edge
-from armlite.optimizer.specialization import Placement, placement
-from armlite.reporting import Reporting
+from armlite.optimizer.specialization import Placement, Specialization, placement
+from armlite.reporting import Recorder, Reporting
+from armlite.runtime.arena import MemoryReport
+from armlite.runtime.backends import Backends
 from armlite.runtime.background import Background
-from armlite.runtime.binding import Binding
-from armlite.runtime.buffers import shape_of, snapshot
+from armlite.runtime.context import Execute, ExecutionContext
+from armlite.runtime.executable import Executable
 from armlite.runtime.forking import FORKED, is_held
-from armlite.runtime.frames import Conversion
-from armlite.runtime.lanes import Lane, Turns
-from armlite.runtime.output_allocator import OutputAllocator, OutputBlocks
+from armlite.runtime.io.binding import Binding
+from armlite.runtime.io.buffers import snapshot
+from armlite.runtime.io.converters import Converters
+from armlite.runtime.io.output_allocator import OutputAllocator, OutputBlocks
+from armlite.runtime.io.ports import Ports
+from armlite.runtime.pool import ContextPool
 from armlite.runtime.program import Program
-from armlite.runtime.resident import Resident
-from armlite.runtime.residents import Residents, Weights
-from armlite.runtime.workspace import MemoryReport
-
-if TYPE_CHECKING:
-    from armlite.runtime.runtime import Runtime
-
-_CONVERTERS_PER_INPUT = 4
 
 _T = TypeVar("_T")
+
+
+class _Owner(Protocol):
+    """What a network needs of its runtime."""
+
+    _backends: Backends
+    _recorder: Recorder | None
+    _lock: threading.RLock
+    _abandoned: bool
+
+    def close(self) -> None: ...
+
+    @property
+    def optimize(self) -> Callable[..., OptimizedNetwork]: ...
+
+    @property
+    def load(self) -> Callable[..., LoadedNetwork]: ...
 
 
 class LoadedNetwork:
@@ -48,7 +60,7 @@ class LoadedNetwork:
 
     def __init__(
         self,
-        runtime: Runtime,
+        runtime: _Owner,
         optimized: OptimizedNetwork,
         planner: str | Planner = "greedy",
         max_concurrency: int = 1,
@@ -59,48 +71,50 @@ class LoadedNetwork:
         self.signature = {f"{role}s": dict(names) for role, names in build.request.aliases.items()}
         """For "inputs" and for "outputs": the name in the file's signature -> the name here."""
         self._runtime, self._owns_runtime = runtime, False
-        self._candidates = {candidate.id: candidate for candidate in build.candidates}
         self._output_blocks, self._closing = OutputBlocks(), threading.RLock()
-
-        ports = [name for state in build.known for name in state.graph.inputs]
-        self._in_order = not build.known or any(isinstance(name, State) for name in ports)
+        self._in_order, backends = build.has_state, runtime._backends
         count = 1 if self._in_order else max_concurrency
-        weights, plan = Weights(build, shared=count > 1), choose_planner(planner)
-        suppliers = runtime._backends.suppliers
-        lanes = [
-            Lane(Residents(build.request.rules, weights, suppliers, plan)) for _ in range(count)
-        ]
-        self._turns, self._background, self._latest = Turns(lanes), Background(count), lanes[0]
+        self._executable = Executable(
+            build, backends.suppliers, runtime._lock, choose_planner(planner), shared=count > 1
+        )
+        contexts = [ExecutionContext(self._executable) for _ in range(count)]
+        self._converters = {c: Converters(c, backends.evaluate) for c in contexts}
+        self._pool, self._background = ContextPool(contexts), Background(count)
+        self._latest = contexts[0]
         with ExitStack() as undo:
             undo.callback(lambda: runtime)  # Keeps the backends open until all else is undone.
-            undo.callback(weights.close)
-            for lane in lanes:
-                undo.callback(lane.residents.close)
-                lane.residents.load(build)
-            undo.callback(self._turns.close)  # At exit, a daemon thread may still be running.
+            undo.callback(self._executable.close)
+            for context in contexts:
+                undo.callback(self._converters[context].close)
+                undo.callback(context.close)
+                context.load()
+            undo.callback(self._pool.close)  # At exit, a daemon thread may still be running.
             # A network that is dropped without being closed still gives its blocks back.
             self._unload = weakref.finalize(self, undo.pop_all().close)
 
     @property
     def placement(self) -> list[Placement]:
-        """One record for each source layer that runs, in running order, at the latest shape."""
-        latest = self._residents.latest
-        return self._build.placement if latest is None else placement(latest.state)
+        """One record for each source layer, in running order, at the latest shape."""
+        latest = self._latest.latest.get(self._executable.start)
+        if latest is None or not latest.segment.is_whole:
+            ran = placement(*(made.state for made in self._compiled))
+            layers = {record.layer for record in ran}
+            return [*ran, *(r for r in self._build.placement if r.layer not in layers)]
+        return placement(*(made.state for made in self._compiled))
 
     @property
     def edges(self) -> list[Edge]:
         """One record for each tensor that a layer reads, at the latest shape."""
-        latest = self._residents.latest
-        return [] if latest is None else list(latest.schedule.edges)
+        return [edge for made in self._compiled for edge in made.schedule.edges]
 
     @property
     def memory(self) -> MemoryReport:
         """What it holds now, for all its runs at once and all the shapes that it keeps."""
-        reports = [r.workspace.report for lane in self._turns.lanes for r in lane.residents]
+        contexts = self._pool.contexts
         return MemoryReport(
-            activation_bytes=sum(report.activation_bytes for report in reports),
-            constant_bytes=sum(report.constant_bytes for report in reports),
-            peak_live_bytes=sum(report.peak_live_bytes for report in reports),
+            activation_bytes=sum(context.nbytes for context in contexts),
+            constant_bytes=self._executable.constants.nbytes,
+            peak_live_bytes=sum(context.peak_live_bytes for context in contexts),
         )
 
     def run(
@@ -115,7 +129,7 @@ class LoadedNetwork:
         The results belong to the caller. Those named in `outputs` are written into the buffers
         given there, and the others into new arrays or into blocks from `output_allocator`.
         """
-        return self._in_turn(lambda lane: self._run(lane, inputs, outputs, output_allocator))
+        return self._in_turn(lambda context: self._run(context, inputs, outputs, output_allocator))
 
     def run_async(self, inputs: Any) -> Future[dict[str, Any]]:
         """Start a run on a copy of the inputs, so the caller may change them straight away.
@@ -123,7 +137,7 @@ class LoadedNetwork:
         An input that is not a host array is not copied: the call then returns when the run is done.
         """
         with Reporting(self._runtime._recorder, "run_failed"):
-            require(not self._turns.is_mine, "a network cannot be used from inside its own run")
+            require(not self._pool.is_mine, "a network cannot be used from inside its own run")
             require(not self._runtime._abandoned, FORKED)
             copies = {}
             for name, value in self._by_name(inputs, "input").items():
@@ -142,12 +156,12 @@ class LoadedNetwork:
     def bind(self, inputs: Any, outputs: Any = None, *, zero_copy: bool = False) -> Binding:
         """Import buffers for many runs. One that must be copied is an error under `zero_copy`."""
 
-        def create(lane: Lane) -> Binding:
-            binding = Binding(self, lane, inputs, outputs, zero_copy=zero_copy, lasting=True)
-            lane.bindings.add(binding)
-            return binding
+        def create(context: ExecutionContext) -> Binding:
+            ports = self._ports(context, inputs, outputs, zero_copy=zero_copy, lasting=True)
+            context.bindings.add(ports)
+            return Binding(ports, self._pool, self._in_turn)
 
-        return self._in_turn(create, self._turns.least_bound())
+        return self._in_turn(create, self._pool.least_bound())
 
     def profile(self, inputs: Any) -> list[ProfileEvent]:
         """Run once, a workload at a time, and return what each backend timed."""
@@ -156,16 +170,16 @@ class LoadedNetwork:
         def execute(program: Program) -> None:
             events.extend(program.profile())
 
-        self._in_turn(lambda lane: self._run_bound(lane, inputs, None, execute))
+        self._in_turn(lambda context: self._run(context, inputs, execute=execute))
         return events
 
     def reset_state(self) -> None:
         """Forget what a model with state, such as an LSTM, carries from one run to the next."""
-        self._in_turn(lambda lane: lane.hidden.states.clear())
+        self._in_turn(lambda context: context.state.clear())
 
     def save(self, target: Target) -> None:
         """Write an engine to a path or a binary stream. `armlite.load` opens it."""
-        later = [r.specialization for lane in self._turns.lanes for r in lane.residents]
+        later = [v.specialization for v in self._executable.variants if v.specialization]
         with Reporting(self._runtime._recorder, "save_failed"):
             write_engine(self._build, target, later)
 
@@ -174,12 +188,10 @@ class LoadedNetwork:
         if self._runtime._abandoned:
             return
         with Reporting(self._runtime._recorder, "release_failed"):
-            require(not self._turns.is_mine, "a network cannot close from inside its own run")
+            require(not self._pool.is_mine, "a network cannot close from inside its own run")
             self._background.finish(close=True)
-            self._turns.close()
+            self._pool.close()
             with self._closing:
-                for lane in self._turns.lanes:
-                    lane.release()
                 self._output_blocks.clear()
                 with freeing_now():
                     self._unload()
@@ -188,7 +200,7 @@ class LoadedNetwork:
             self._runtime.close()
 
     def __repr__(self) -> str:
-        state = "closed" if self._turns.closed else f"on {spell_backends(self.placement)}"
+        state = "closed" if self._pool.closed else f"on {spell_backends(self.placement)}"
         return f"<LoadedNetwork {state}, {spell_ports(self.inputs, self.outputs)}>"
 
     def __enter__(self) -> LoadedNetwork:
@@ -198,87 +210,87 @@ class LoadedNetwork:
         self.close()
 
     @property
-    def _residents(self) -> Residents:
-        """Those of the lane that was used last."""
-        return self._latest.residents
+    def _compiled(self) -> list[Specialization]:
+        """What the context that was used last has run at each site."""
+        return [v.specialization for v in list(self._latest.latest.values()) if v.specialization]
 
     @property
     def _is_busy(self) -> bool:
-        return self._turns.others_are_busy or self._background.is_busy or is_held(self._closing)
+        return self._pool.others_are_busy or self._background.is_busy or is_held(self._closing)
 
     def _in_turn(
-        self, work: Callable[[Lane], _T], lane: Lane | None = None, *, queued: bool = False
+        self,
+        work: Callable[[ExecutionContext], _T],
+        context: ExecutionContext | None = None,
+        *,
+        queued: bool = False,
     ) -> _T:
         reporting = Reporting(self._runtime._recorder, "run_failed")
         try:
             with reporting:
-                return self._take_turn(work, lane, queued)
+                return self._take_turn(work, context, queued)
         except KeyboardInterrupt:
             reporting.abandon()
             raise
 
-    def _take_turn(self, work: Callable[[Lane], _T], lane: Lane | None, queued: bool) -> _T:
-        require(not self._turns.is_mine, "a network cannot be used from inside its own run")
+    def _take_turn(
+        self, work: Callable[[ExecutionContext], _T], context: ExecutionContext | None, queued: bool
+    ) -> _T:
+        require(not self._pool.is_mine, "a network cannot be used from inside its own run")
         if self._runtime._abandoned:
             raise ArmliteError(FORKED)
         if self._in_order and self._background.unfinished and not queued:
             self._background.finish()
         try:
             try:
-                self._latest = lane = self._turns.take(lane)
-                result = work(lane)
+                self._latest = context = self._pool.take(context)
+                result = work(context)
             except (KeyboardInterrupt, SystemExit):
                 self._settle()
                 raise
-            self._turns.give_back()
+            self._pool.give_back()
             return result
         except BaseException as error:
             try:
                 drop_locals(error)
             finally:  # Ctrl-C may have come inside the call above that does this.
-                self._turns.give_back()
+                self._pool.give_back()
             if isinstance(error, ArmliteError) or not isinstance(error, Exception):
                 raise
             # Only a backend's handles and memory are left to blame.
-            backends = " or ".join(map(repr, self._candidates))
+            backends = " or ".join(map(repr, self._executable.candidates))
             culprit = f"a transfer to or from {backends} failed"
             raise wrapped(culprit, error, code="backend_failed") from error
 
     def _settle(self) -> None:
         """A signal can cut short the wait that ends a run, and the device must not go on alone."""
-        for candidate in self._candidates.values() if self._turns.is_mine else ():
+        for candidate in self._executable.candidates.values() if self._pool.is_mine else ():
             with suppress(Exception):
                 candidate.backend.wait()
 
-    def _run(
-        self, lane: Lane, inputs: Any, outputs: Any = None, allocator: OutputAllocator | None = None
-    ) -> dict[str, Any]:
-        if outputs is None and allocator is None:
-            results = _run_on_arrays(lane, inputs)
-            if results is None and lane.residents.rules.is_open:
-                lane.residents.activate(self._resident_for(lane, self._by_name(inputs, "input")))
-                results = _run_on_arrays(lane, inputs)
-            if results is not None:
-                return results
-        return self._run_bound(lane, inputs, outputs, Program.run, allocator)
+    def _ports(self, context: ExecutionContext, inputs: Any, outputs: Any, **how: bool) -> Ports:
+        inputs = self._by_name(inputs, "input")
+        outputs = {} if outputs is None else self._by_name(outputs, "output")
+        converters = self._converters[context]
+        return Ports(context, converters, self._output_blocks, inputs, outputs, **how)
 
-    def _run_bound(
+    def _run(
         self,
-        lane: Lane,
+        context: ExecutionContext,
         inputs: Any,
-        outputs: Any,
-        execute: Callable[[Program], object],
+        outputs: Any = None,
         allocator: OutputAllocator | None = None,
+        execute: Execute = Program.run,
     ) -> dict[str, Any]:
-        binding = Binding(self, lane, inputs, outputs, zero_copy=False, lasting=False)
+        ports = self._ports(context, inputs, outputs)
         try:
-            return binding._run(execute, allocator)
+            return ports.run(allocator, execute)
         finally:
-            binding._release()
+            ports.release()
 
     def _by_name(self, values: Any, role: str) -> dict[str, Any]:
         """The caller's values by name. A model with one input or output may get it bare."""
-        names = list(self.inputs) if role == "input" else list(self._build.request.outputs)
+        names = self._executable.inputs if role == "input" else self._executable.outputs
         if not isinstance(values, Mapping):
             if len(names) != 1:
                 raise ArmliteError(
@@ -288,7 +300,7 @@ class LoadedNetwork:
         named = {}
         for given, value in values.items():
             name = given if given in names else self.signature[f"{role}s"].get(given)
-            if name is None:
+            if name not in names:
                 raise ArmliteError(f"the model has no {role} {given!r}; it has {listing(names)}")
             if name in named:
                 raise ArmliteError(f"{role} {name!r} is given under two names")
@@ -296,45 +308,3 @@ class LoadedNetwork:
         if role == "input" and len(named) < len(names):
             raise ArmliteError(f"missing input {listing(n for n in names if n not in named)}")
         return named
-
-    def _resident_for(self, lane: Lane, inputs: Mapping[str, Any]) -> Resident:
-        shapes = dict(self._build.ready.shapes if self._build.ready else {})
-        for name, declared in lane.residents.rules.declared.items():
-            with blame(f"input {name!r}"):
-                shape = shape_of(inputs[name]) if is_open(declared) else declared.shape
-                require(
-                    shape is not None or name in shapes,
-                    f"its shape {declared.shape} is open, and a {type(inputs[name]).__name__} "
-                    "does not tell it; fix it with shapes=",
-                )
-            shapes[name] = shapes[name] if shape is None else shape
-        resident = lane.residents.find(shapes)
-        if resident is None:
-            bound = {binding._resident for binding in lane.bindings}
-            with self._runtime._lock:
-                resident = lane.residents.specialize(shapes, bound)
-        return resident
-
-    def _converter(
-        self, lane: Lane, name: str, home: str, conversion: Conversion, *, lasting: bool
-    ) -> LoadedNetwork:
-        """A network that converts frames for an input. Single runs keep theirs for the next."""
-        key = (name, conversion)
-        converter = None if lasting else lane.converters.pop(key, None)
-        if converter is None:
-            candidates = sorted(self._candidates.values(), key=lambda c: c.id != home)
-            with blame("no backend in use can convert a frame"):
-                optimized = self._runtime._optimize(Request.of(conversion.network()), candidates)
-            converter = LoadedNetwork(self._runtime, optimized)
-        if not lasting:
-            lane.converters[key] = converter
-            if len(lane.converters) > _CONVERTERS_PER_INPUT * len(self.inputs):
-                lane.converters.pop(next(iter(lane.converters))).close()
-        return converter
-
-
-def _run_on_arrays(lane: Lane, inputs: Any) -> dict[str, Any] | None:
-    resident = lane.residents.current
-    if resident is None:
-        return None
-    return resident.program.run_on_arrays(inputs, resident.workspace.memories, lane.hidden)

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from armlite.errors import logger
-from armlite.optimizer.optimized import Build
+from armlite.optimizer.planning import Build
 from armlite.reporting import warn
 from armlite.runtime.backends import REFERENCE
 
@@ -14,7 +14,7 @@ def report_fallback(made: Build, *, asked_for: bool) -> None:
         for record in made.placement
         if record.backend == REFERENCE
         and record.refusals
-        and record.layer not in made.known[0].pins
+        and not any(record.layer in state.pins for state in made.known)
     ]
     if fallen:
         counts = Counter(record.op for record in fallen)

@@ -4,7 +4,6 @@ import itertools
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,6 @@ from armlite.backend import (
     HandleContext,
     HostFactory,
     JoinContext,
-    Memory,
     ProfileContext,
     ProfileEvent,
     TensorHandle,
@@ -21,12 +19,10 @@ from armlite.backend import (
 from armlite.backend.contexts import Workload
 from armlite.backend.views import PreCompiled
 from armlite.errors import blame, require, wrapped
-from armlite.graph.graph import visible
-from armlite.graph.tensor import Array
+from armlite.graph.symbols import SizeValues, traced
 from armlite.memory.manager import Location
 from armlite.optimizer.candidate import Candidate
 from armlite.optimizer.schedule import Schedule, Slot, Step
-from armlite.runtime.hidden import HiddenPorts
 
 
 @dataclass(frozen=True)
@@ -50,29 +46,38 @@ class Program:
     """Handles and workloads for root slots at `locations`.
 
     With a `base`, `locations` holds only the roots that moved, and all else is shared with it.
+    A program that lacks a location for some root serves only as a base.
     """
 
     def __init__(
         self,
         schedule: Schedule,
         candidates: Mapping[str, Candidate],
+        sizes: SizeValues | None,
         locations: Mapping[Slot, Location],
         base: "Program | None" = None,
     ) -> None:
-        self.schedule, self._candidates = schedule, candidates
+        self.schedule, self._candidates, self.sizes = schedule, candidates, sizes
         moved = self._create_handles(locations)
         self.handles: dict[Slot, TensorHandle] = {**(base.handles if base else {}), **moved}
         self._workloads: dict[Step, Workload] = dict(base._workloads) if base else {}
         for step in schedule.steps:
             empty = not any(
-                s.tensor.info.size or s.tensor.info.data_dependent for s in step.outputs
+                traced(s.tensor.info.size) or s.tensor.info.data_dependent for s in step.outputs
             )
-            if not empty and any(slot in moved for slot in step.slots):
+            slots = step.slots
+            if (
+                not empty
+                and any(s in moved for s in slots)
+                and all(s in self.handles for s in slots)
+            ):
                 self._workloads[step] = self._create_workload(step)
-        self._inputs, self.hidden_inputs = self._ports(schedule.inputs)
-        self._outputs, self.hidden_outputs = self._ports(schedule.outputs)
+        self.outputs = {
+            n: self.handles[s] for n, s in schedule.outputs.items() if s in self.handles
+        }
         self._separate = self._with_waits()
-        self._actions = self._joined(self._separate)
+        is_complete = base is not None or all(s in self.handles for s, _ in schedule.uses())
+        self._actions = self._joined(self._separate) if is_complete else []
         self._queues = self._asynchronous(slot.backend for slot in self.handles)
         self._queues |= self._asynchronous(step.backend for step in schedule.steps)
 
@@ -89,49 +94,6 @@ class Program:
                     code="backend_failed",
                     layer=layer._source_name if layer else None,
                 ) from error
-
-    def run_on_arrays(
-        self, inputs: Any, memories: Sequence[Memory], hidden: HiddenPorts
-    ) -> dict[str, Array] | None:
-        """A whole run on exactly the arrays that the model takes, or None for any other inputs.
-
-        It does what a binding does for them, less the bookkeeping, which a small model would feel.
-        """
-        given = (
-            inputs if isinstance(inputs, dict) else dict.fromkeys(list(self._inputs)[:1], inputs)
-        )
-        if given.keys() != self._inputs.keys() or not given:
-            return None
-        for name, handle in self._inputs.items():
-            array = given[name]
-            fits = type(array) is np.ndarray and array.shape == handle.shape and array.size
-            if not (fits and array.dtype == handle.info.dtype and array.flags.c_contiguous):
-                return None
-        results, begun, unseen = {}, [], None
-        try:
-            for memory in memories:
-                memory.begin_access()
-                begun.append(memory)
-            for name, handle in self._inputs.items():
-                handle.write(given[name])
-            if self.hidden_inputs:
-                hidden.upload(self.hidden_inputs)
-            self.run()
-            if self.hidden_outputs:
-                unseen = hidden.download(self.hidden_outputs)
-            for name, handle in self._outputs.items():
-                results[name] = np.empty(handle.shape, handle.info.dtype)
-                if results[name].size:
-                    handle.read(results[name])
-        finally:
-            try:
-                self.wait()
-            finally:
-                for memory in begun:
-                    memory.end_access()
-        if unseen:
-            hidden.settle(unseen)
-        return results
 
     def profile(self) -> list[ProfileEvent]:
         """Like `run`, but one workload at a time."""
@@ -168,11 +130,6 @@ class Program:
             culprit = f"backend {failure[0]!r} failed while running its queued work"
             raise wrapped(culprit, failure[1], code="backend_failed") from failure[1]
 
-    def _ports(self, slots: Mapping[str, Slot]) -> tuple[dict[str, TensorHandle], ...]:
-        """The caller's, and the hidden ones."""
-        seen = {name: self.handles[slot] for name, slot in visible(slots).items()}
-        return seen, {name: self.handles[slot] for name, slot in slots.items() if name not in seen}
-
     def _create_handles(self, locations: Mapping[Slot, Location]) -> dict[Slot, TensorHandle]:
         handles = {}
         for slot in dict.fromkeys(slot for slot, _ in self.schedule.uses()):
@@ -182,6 +139,8 @@ class Program:
                 context = HandleContext(info=slot.tensor.info, offset=location.offset + offset)
                 with blame(f"backend {slot.backend!r} gave no handle for {slot.tensor.name!r}"):
                     handles[slot] = location.memory.create_handle(context)
+                if self.sizes is not None:
+                    handles[slot]._size_values = self.sizes
         return handles
 
     def _create_workload(self, step: Step) -> Workload:
@@ -195,6 +154,7 @@ class Program:
             outputs=tuple(self.handles[slot] for slot in step.outputs),
             scratch=tuple(self.handles[slot] for slot in step.scratch),
             options=candidate.options,
+            sizes=self.sizes,
         )
         culprit = f"backend {step.backend!r} failed in create_workload for layer {step.layer}"
         with blame(culprit, code="backend_failed", layer=step.layer._source_name):
@@ -221,9 +181,9 @@ class Program:
             return download
         if source.factory.id == HostFactory.id:
             return upload
-        staging = np.empty(info.shape, info.dtype)
 
         def relay() -> None:
+            staging = np.empty(reader.shape, info.dtype)
             reader.read(staging)
             sender.wait()
             writer.write(staging)

@@ -22,7 +22,8 @@ from armlite.memory.planner import Planner
 from armlite.optimizer.assign import Held, Pin
 from armlite.optimizer.candidate import Candidate
 from armlite.optimizer.collector import fewer_collections
-from armlite.optimizer.optimized import Build, OptimizedNetwork, Target, build
+from armlite.optimizer.optimized import OptimizedNetwork, Target
+from armlite.optimizer.planning import Build, build
 from armlite.optimizer.request import Request
 from armlite.optimizer.shapes import ShapeRange
 from armlite.optimizer.support import SupportReport, check_support
@@ -97,6 +98,8 @@ class Runtime:
         precision: str = "float32",
         pin: Pin | None = None,
         keep_float32: Held | None = None,
+        state: Mapping[str, str] | None = None,
+        constants: Mapping[str, Any] | None = None,
         backend_options: Mapping[str, Mapping[str, Any]] | None = None,
         max_threads: int | None = None,
     ) -> OptimizedNetwork:
@@ -106,11 +109,18 @@ class Runtime:
         fixes open dimensions, or bounds them with a `ShapeRange`. `pin` maps a layer name to a
         backend id, or is a function of the layer that returns an id or None. `keep_float32` names
         the layers that "float16" leaves alone, or is a test of the layer. `max_threads` bounds the
-        compilers that work at once, and is by default the number of cores.
+        compilers that work at once, and is by default the number of cores. `state` maps an input to
+        the output that it gets after each run, and `constants` maps an input to its fixed value.
         """
         with self._call("optimize_failed"):
             request = Request.of(
-                network, shapes=shapes, precision=precision, pin=pin, keep_float32=keep_float32
+                network,
+                shapes=shapes,
+                precision=precision,
+                pin=pin,
+                keep_float32=keep_float32,
+                state=state,
+                constants=constants,
             )
             candidates = self._candidates(backends, backend_options, precision, max_threads)
             with fewer_collections(len(network.layers)):
@@ -128,13 +138,21 @@ class Runtime:
         precision: str = "float32",
         pin: Pin | None = None,
         keep_float32: Held | None = None,
+        state: Mapping[str, str] | None = None,
+        constants: Mapping[str, Any] | None = None,
         backend_options: Mapping[str, Mapping[str, Any]] | None = None,
         max_threads: int | None = None,
     ) -> SupportReport:
         """Whether `optimize` would find a backend for every layer. It compiles nothing."""
         with self._call("optimize_failed"):
             request = Request.of(
-                network, shapes=shapes, precision=precision, pin=pin, keep_float32=keep_float32
+                network,
+                shapes=shapes,
+                precision=precision,
+                pin=pin,
+                keep_float32=keep_float32,
+                state=state,
+                constants=constants,
             )
             candidates = self._candidates(backends, backend_options, precision, max_threads)
             return check_support(request.recipe(candidates, self._backends.evaluate))
@@ -269,7 +287,7 @@ class Runtime:
         if all(self._backends.owns(candidate.backend) for candidate in made.candidates):
             return optimized
         used = {candidate.id for candidate in made.candidates}
-        if made.recipe is None:  # No later shape can need another.
+        if made.is_portable and not made.request.rules.is_open:  # No later shape can need another.
             used = {record.backend for record in optimized.placement} or {made.candidates[0].id}
         candidates = [
             self._backends.candidate(

@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from armlite.runtime.lanes import Turns
 
 import armlite
 from armlite import ArmliteError, ShapeRange, ops
-from armlite.runtime.lanes import Turns
 from support.backends import variant
 from support.models import model_path, tflite_oracle
 from support.networks import RELU, X, chain, dense, load_on

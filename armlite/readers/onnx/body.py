@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from armlite.errors import require
-from armlite.graph.composite import Composite
-from armlite.graph.emitter import Emitter
+from armlite.graph.composite import Composite, Expansion
 from armlite.graph.lazy import LazyArray
 from armlite.graph.op import Op
 from armlite.graph.tensor import Array, Tensor
@@ -40,7 +39,7 @@ class Body:
 
 
 def expand_body(
-    emitter: Emitter, body: Body, inputs: Sequence[Tensor], outer: Mapping[int, Tensor]
+    emitter: Expansion, body: Body, inputs: Sequence[Tensor], outer: Mapping[int, Tensor]
 ) -> list[Tensor]:
     """Write out the layers of `body`, as part of the layer that is being expanded."""
     values = expand_values(emitter, body, inputs, outer)
@@ -48,7 +47,7 @@ def expand_body(
 
 
 def expand_values(
-    emitter: Emitter, body: Body, inputs: Sequence[Tensor], outer: Mapping[int, Tensor]
+    emitter: Expansion, body: Body, inputs: Sequence[Tensor], outer: Mapping[int, Tensor]
 ) -> dict[int, Tensor]:
     """The same, but it gives the tensor of every value."""
     require(len(inputs) == len(body.inputs), f"its graph must take {len(inputs)} input(s)")
@@ -66,7 +65,7 @@ def expand_values(
     return values
 
 
-def _tensor(emitter: Emitter, constant: Constant) -> Tensor:
+def _tensor(emitter: Expansion, constant: Constant) -> Tensor:
     if not isinstance(constant.data, LazyArray) and constant.data.size <= 64:
         return emitter.constant(constant.data)
     # Weights are told apart by identity, which spares hashing them for every shape.

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from armlite.errors import ArmliteError, listing, require
-from armlite.graph.composite import UnsupportedError
-from armlite.graph.emitter import Emitter
+from armlite.graph.composite import Expansion, UnsupportedError
 from armlite.graph.tensor import Tensor
 from armlite.ops.checks import require_axis
 from armlite.readers.builder import Builder
@@ -23,7 +22,7 @@ class Node(Builder):
 
     def __init__(
         self,
-        emitter: Emitter,
+        emitter: Expansion,
         *,
         version: int,
         inputs: Sequence[Tensor | None],

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from armlite.errors import listing
-from armlite.graph.composite import Composite, UnsupportedError
-from armlite.graph.emitter import Emitter
+from armlite.graph.composite import Composite, Expansion, UnsupportedError
 from armlite.graph.tensor import Tensor
 from armlite.readers.onnx import (
     control,
@@ -70,7 +69,7 @@ class OnnxOperator(Composite):
     def output_count(self) -> int:
         return sum(self.wanted)
 
-    def expand(self, emitter: Emitter, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    def expand(self, emitter: Expansion, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         if self.by_function:
             from armlite.readers.onnx.parser import definition  # It imports this module.
 

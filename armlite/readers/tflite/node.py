@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from armlite.errors import require
-from armlite.graph.composite import UnsupportedError
-from armlite.graph.emitter import Emitter
+from armlite.graph.composite import Expansion, UnsupportedError
 from armlite.graph.tensor import Quantization, Shape, Tensor, TensorInfo
 from armlite.readers.builder import Builder
 
@@ -69,7 +68,7 @@ class Encoding:
 class Node(Builder):
     """Inputs are known by their slots in the file's operator, of which some may be empty."""
 
-    emitter: Emitter
+    emitter: Expansion
     operands: Mapping[int, Tensor]
     quantizations: Mapping[int, Quantization | None]
     states: Mapping[int, tuple[str, str]]

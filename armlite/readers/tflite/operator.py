@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from armlite.graph.composite import Composite, UnsupportedError
-from armlite.graph.emitter import Emitter
+from armlite.graph.composite import Composite, Expansion, UnsupportedError
 from armlite.graph.tensor import Quantization, Tensor
 from armlite.readers.tflite import (
     detection,
@@ -73,7 +72,7 @@ class TfliteOperator(Composite):
     def output_count(self) -> int:
         return len(self.output_types)
 
-    def expand(self, emitter: Emitter, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    def expand(self, emitter: Expansion, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         types = [np.dtype(name) for name in self.output_types]
         node = Node(
             emitter=emitter,

@@ -58,7 +58,9 @@ def _product(function: Callable[..., Any]) -> Callable[..., NDArray[Any]]:
 class ReferenceBackend(Backend):
     id = "reference"
     capabilities = Capabilities(
-        dtypes=("float16", "float32", "float64", "bool", *_INTEGERS), in_place=True
+        dtypes=("float16", "float32", "float64", "bool", *_INTEGERS),
+        in_place=True,
+        run_time_sizes=True,
     )
     operators = {
         ops.Activation: _arithmetic(elementwise.activation),
@@ -107,4 +109,4 @@ class ReferenceBackend(Backend):
             return super().create_workload(context)
         (op,) = cast(Any, context.layer.op).replaced
         function = cast(Callable[..., Any], self.operators[type(op)])
-        return widening.widened_workload(functools.partial(function, op), context)
+        return widening.widened_workload(function, op, context)

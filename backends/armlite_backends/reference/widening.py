@@ -36,14 +36,20 @@ def widen(view: SubgraphView, payload: int) -> OptimizationViews:
     )
 
 
-def widened_workload(function: Callable[..., Any], context: WorkloadContext) -> Callable[[], None]:
+def widened_workload(
+    function: Callable[..., Any], op: ops.Op, context: WorkloadContext
+) -> Callable[[], None]:
     def run() -> None:
         with ExitStack() as stack:
             read = (stack.enter_context(handle.mapped("read")) for handle in context.inputs)
-            result = function(*(x.astype(np.float32) if x.dtype == np.float16 else x for x in read))
+            now = op if context.sizes is None else context.sizes.resolve(op)
+            result = function(
+                now, *(x.astype(np.float32) if x.dtype == np.float16 else x for x in read)
+            )
             results = result if isinstance(result, tuple | list) else [result]
             for handle, values in zip(context.outputs, results, strict=True):
-                handle.shape = np.shape(values)
+                if handle.info.data_dependent:
+                    handle.shape = np.shape(values)
                 with handle.mapped("write") as out, np.errstate(over="ignore"):
                     np.copyto(out, values)
 

@@ -10,9 +10,9 @@ import numpy as np
 from armlite.errors import blame, require
 from armlite.graph.tensor import Array, Shape, TensorInfo
 from armlite.memory.blocks import host_bytes
-from armlite.memory.handles import HandleContext, HandleFactory, TensorHandle
-from armlite.runtime import buffers
-from armlite.runtime.buffers import Buffer
+from armlite.memory.handles import HandleContext, HandleFactory
+from armlite.runtime.io import buffers
+from armlite.runtime.io.buffers import Buffer
 
 _ALIGNMENT = 64
 _ALLOCATORS_REMEMBERED = 8
@@ -47,7 +47,7 @@ class OutputBlocks:
         self,
         allocator: OutputAllocator,
         name: str,
-        handle: TensorHandle,
+        info: TensorInfo,
         factory: HandleFactory,
         wait: Callable[[], None],
         taken: Sequence[Buffer],
@@ -55,7 +55,6 @@ class OutputBlocks:
     ) -> tuple[Any, Buffer]:
         """What the run returns for this output, and the buffer to put its content in."""
         current = self._blocks_of(allocator)
-        info = TensorInfo(handle.shape, handle.info.dtype)
         nbytes = max(info.nbytes, 1)
         with blame(f"output allocator {type(allocator).__name__} failed for output {name!r}"):
             # Forgotten first: the allocator may free it and then fail.

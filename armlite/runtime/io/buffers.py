@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from armlite.errors import ArmliteError, blame, require
+from armlite.graph import casting
 from armlite.graph.tensor import Array, Shape, TensorInfo, mismatch
 from armlite.memory.allocation import Allocation
 from armlite.memory.blocks import (
@@ -24,7 +25,6 @@ from armlite.memory.dmabuf import DmaBuf, DmaBufMapping, descriptor_extent
 from armlite.memory.handles import HandleFactory
 from armlite.memory.manager import Location
 from armlite.memory.opening import open_block, reachable
-from armlite.runtime import casting
 
 
 class Buffer(ABC):
@@ -241,8 +241,6 @@ class AllocationBuffer(Buffer):
 
 def wrap(value: Any, info: TensorInfo, *, writable: bool, lasting: bool) -> Buffer:
     """The buffer for `value`. One that is `lasting` must be the caller's memory, not a snapshot."""
-    if isinstance(value, Buffer):
-        return value
     if isinstance(value, np.ndarray):
         return _host_buffer(np.asarray(value), info, writable=writable, lasting=lasting)
     if isinstance(value, Allocation):

@@ -1,21 +1,17 @@
 """Camera frames, and the small network that turns one into a model's input."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
 
 from armlite import ops
-from armlite.errors import ArmliteError, require
+from armlite.errors import require
 from armlite.graph.network import Network
 from armlite.graph.tensor import Array, Shape, TensorInfo
-from armlite.memory.blocks import Block, address_of, host_extent
-from armlite.memory.handles import HandleFactory, TensorHandle
-from armlite.memory.manager import Location
-from armlite.optimizer.schedule import Slot
-from armlite.runtime.buffers import Buffer, host_array
+from armlite.memory.blocks import address_of, host_extent
+from armlite.runtime.io.buffers import host_array
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,29 +127,3 @@ def _per_channel(value: float | Sequence[float], channels: int) -> tuple[float, 
         f"mean and scale are one number or {channels}, not {value!r}",
     )
     return tuple(values.reshape(-1).tolist())
-
-
-class InputSlotBuffer(Buffer):
-    """A model's own input tensor, as the place where the converting network puts its result."""
-
-    def __init__(self, slot: Slot, location: Location, handle: TensorHandle) -> None:
-        super().__init__(slot.tensor.info, writable=True)
-        self._slot, self._location, self._handle = slot, location, handle
-        self._held: Array | None = None
-
-    def open(self, factory: HandleFactory, cleanup: ExitStack) -> Location:
-        require(
-            factory.id == self._slot.factory.id,
-            f"backend {self._slot.backend!r} cannot convert a frame, so another one does",
-        )
-        return self._location
-
-    def store(self, array: Array) -> None:
-        self._held = array  # The write may be queued, and must find the array still there.
-        self._handle.write(array)
-
-    def block(self) -> Block:
-        raise ArmliteError("a tensor of a loaded network is no block")
-
-    def fetch(self) -> Array:
-        raise ArmliteError("a model's input is only written")

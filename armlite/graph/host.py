@@ -1,0 +1,82 @@
+"""What a translator may ask the host to do between two compiled parts of a network."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+from armlite.graph.graph import Graph
+from armlite.graph.tensor import Array, Tensor, TensorInfo
+
+
+class Value:
+    """A tensor's value while a network runs. A sequence of tensors is a tuple of these."""
+
+    info: TensorInfo
+    constant: Tensor | None = None
+    """It is this constant, so what follows may fold it."""
+    known: Array | None = None
+    """The host has its numbers, which may then serve as sizes."""
+
+
+Values: TypeAlias = Sequence[Any]
+Pass: TypeAlias = Callable[[int, Values], tuple[Value | None, Values, Values]]
+"""From a pass's number and the carried values to: whether to go on, those anew, and a row."""
+
+
+def stays_known(info: TensorInfo) -> bool:
+    """Whether the host keeps a value that a loop carries: a counter or a shape, and no data."""
+    return info.dtype.kind in "biu" and info.rank <= 1 and info.size <= 8
+
+
+class Host(Protocol):
+    """A run does these things, and a survey guesses at their results."""
+
+    def known(self, value: Value | Array) -> Value:
+        """The value with its numbers on the host."""
+
+    def counter(self, number: int) -> Value:
+        """An int64 that differs from pass to pass."""
+
+    def call(self, graph: Graph, values: Values) -> Values:
+        """The outputs of a subgraph, in their order."""
+
+    def choose(self, condition: Value, graphs: Sequence[Graph], values: Values) -> Values:
+        """Call the first graph if the condition is false, and else the second."""
+
+    def repeat(
+        self, step: Pass, carried: Values, count: int | Value | None, condition: Value | None
+    ) -> tuple[Values, list[Values]]:
+        """The carried values after the last pass, and the row of each pass."""
+
+    def part(self, value: Value, start: int, stop: int) -> Value:
+        """A slice of the first axis."""
+
+    def join(self, values: Sequence[Value], axis: int, *, stack: bool = False) -> Value:
+        """As `numpy.concatenate`, or `numpy.stack`."""
+
+    def item(self, sequence: Sequence[Value], position: Value) -> Value:
+        """One of a sequence. A negative position counts from the end."""
+
+    def length(self, sequence: Sequence[Value]) -> Value:
+        """As an int64."""
+
+
+Effect: TypeAlias = Callable[..., Values]
+"""`effect(host, *values)`. It must hold no `Size`, since other runs use it too."""
+
+
+class Cut(BaseException):
+    """The part that is being traced ends here. The host does `effect`, and the layer starts again.
+
+    It is no `Exception`, so that nothing on the way takes it for a failure.
+    """
+
+    def __init__(self, effect: Effect | None, operands: Sequence[Tensor], number: int) -> None:
+        self.effect, self.operands, self.number = effect, tuple(operands), number
+
+
+@dataclass(frozen=True, eq=False)
+class TensorSequence(Tensor):
+    """A list of tensors. Its `items` are None when only the host has them."""
+
+    items: tuple[Tensor, ...] | None = None

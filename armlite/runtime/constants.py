@@ -1,0 +1,137 @@
+"""The constants of a loaded network. Each is held once, for all its variants and contexts."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+from armlite.backend import HandleContext, MemorySource
+from armlite.errors import blame
+from armlite.graph.lazy import LazyArray
+from armlite.memory.manager import Location, MemoryManager, Need
+from armlite.memory.planner import plan_in_sequence
+from armlite.memory.shared import SharedMemory
+from armlite.memory.supplier import BlockSupplier
+from armlite.optimizer.schedule import Slot
+
+
+@dataclass(eq=False)
+class _Group:
+    """Constants that were uploaded together, and are freed together."""
+
+    manager: MemoryManager
+    users: int = 0
+
+
+@dataclass(eq=False)
+class _Entry:
+    slot: Slot
+    location: Location
+    group: _Group
+
+    @functools.cached_property
+    def content(self) -> Hashable:
+        return self.slot.tensor.lazy._key
+
+
+@dataclass(eq=False)
+class Claim:
+    """Where the constants of one segment are. They stay until it is given back."""
+
+    locations: dict[Slot, Location] = field(default_factory=dict)
+    groups: set[_Group] = field(default_factory=set)
+
+
+class Constants:
+    """With `separate`, each has its own block. With `shared`, several runs read them at once."""
+
+    def __init__(
+        self, suppliers: Mapping[str, BlockSupplier], *, separate: bool, shared: bool
+    ) -> None:
+        self._suppliers, self._separate, self._shared = suppliers, separate, shared
+        self._entries: dict[Hashable, list[_Entry]] = defaultdict(list)
+        self._groups: set[_Group] = set()
+
+    @property
+    def nbytes(self) -> int:
+        return sum(group.manager.nbytes for group in list(self._groups))
+
+    def find(self, claim: Claim, slots: Sequence[Slot]) -> list[Slot]:
+        """Claim those that are held already, and return the others."""
+        by_tensor = {(e.slot.tensor, kind): e for kind, es in self._entries.items() for e in es}
+        for slot in slots:
+            entry, alike = by_tensor.get((slot.tensor, _kind(slot))), self._entries.get(_kind(slot))
+            if entry is None and alike:
+                content = slot.tensor.lazy._key
+                entry = next((other for other in alike if other.content == content), None)
+            if entry is not None:
+                self._use(claim, entry.group)
+                claim.locations[slot] = entry.location
+        return [slot for slot in slots if slot not in claim.locations]
+
+    def add(self, claim: Claim, slots: Sequence[Slot], wait: Callable[[str], None]) -> None:
+        """Upload and claim new ones. `wait` waits for a backend."""
+        by_factory: dict[tuple[str, str], list[Slot]] = defaultdict(list)
+        for slot in slots:
+            by_factory[slot.backend, slot.factory.id].append(slot)
+        for (backend, _), members in by_factory.items():
+            group = _Group(MemoryManager(members[0].factory, self._suppliers[backend]))
+            self._use(claim, group)
+            needs = [Need(slot.storage, 0, 0) for slot in members]
+            places = group.manager.place(needs, None if self._separate else plan_in_sequence)
+            if self._shared:
+                shared = {at.memory: SharedMemory(at.memory) for at in places}
+                places = [Location(shared[at.memory], at.offset) for at in places]
+            locations = dict(zip(members, places, strict=True))
+            _upload(locations, functools.partial(wait, backend))
+            claim.locations.update(locations)
+            for slot, location in locations.items():
+                self._entries[_kind(slot)].append(_Entry(slot, location, group))
+
+    def give_back(self, claim: Claim) -> None:
+        claim.locations.clear()
+        while claim.groups:
+            group = claim.groups.pop()
+            group.users -= 1
+            if not group.users:
+                self._groups.remove(group)
+                for kind, entries in list(self._entries.items()):
+                    entries[:] = [entry for entry in entries if entry.group is not group]
+                    if not entries:
+                        del self._entries[kind]
+                group.manager.release()
+
+    def _use(self, claim: Claim, group: _Group) -> None:
+        group.users += group not in claim.groups
+        claim.groups.add(group)
+        self._groups.add(group)
+
+
+def _kind(slot: Slot) -> Hashable:
+    return slot.backend, slot.factory.id, slot.tensor.info, slot.storage
+
+
+def _upload(locations: Mapping[Slot, Location], wait: Callable[[], None]) -> None:
+    with blame("uploading the constants failed"), ExitStack() as access:
+        for memory in dict.fromkeys(location.memory for location in locations.values()):
+            memory.begin_access()
+            access.callback(memory.end_access)
+        access.callback(wait)
+        # The largest go first, while most of the block's pages have not been touched.
+        for slot in sorted(locations, key=lambda slot: -slot.tensor.info.nbytes):
+            tensor, at = slot.tensor, locations[slot]
+            if not tensor.info.size:
+                continue
+            with blame(f"backend {slot.backend!r} gave no handle for {tensor.name!r}"):
+                handle = at.memory.create_handle(HandleContext(info=tensor.info, offset=at.offset))
+            if not isinstance(tensor._data, LazyArray):
+                handle.write(tensor.lazy.compute())
+            elif MemorySource.HOST in slot.factory.exports:
+                with handle.mapped("write") as array:
+                    tensor.lazy._fill(array)
+            else:
+                array = tensor.lazy.compute()
+                handle.write(array)
+                wait()
+                del array

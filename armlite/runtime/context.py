@@ -1,0 +1,389 @@
+"""All that one run has to itself, and the one way to run."""
+
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+
+from armlite.backend import HandleFactory, Memory, TensorHandle
+from armlite.errors import ArmliteError, blame, require
+from armlite.graph.graph import Computed, Graph, Guard, Origin, State
+from armlite.graph.host import Values
+from armlite.graph.limits import Budget
+from armlite.graph.tensor import Array, TensorInfo
+from armlite.memory.manager import Location
+from armlite.optimizer.recipe import Variant
+from armlite.optimizer.schedule import Slot
+from armlite.optimizer.segment import Result, Routine, Scope, Site
+from armlite.optimizer.shapes import Shapes
+from armlite.runtime.arena import Arena
+from armlite.runtime.executable import Executable
+from armlite.runtime.host import RunHost
+from armlite.runtime.program import Program
+from armlite.runtime.segments import LoadedSegment
+from armlite.runtime.state import first_shapes
+from armlite.runtime.values import Cell, Cells, RunValue
+
+# The variants that are kept for one site. Inside a range they have no constants of their own.
+_KEPT, _KEPT_IN_RANGE = 8, 128
+
+Execute = Callable[[Program], object]
+
+
+class Attached(Protocol):
+    """The caller's side of a run."""
+
+    inputs: dict[str, RunValue]
+    moved: Mapping[Slot, Location]
+    """The roots of the first segment that lie in the caller's memory."""
+    memories: Sequence[Memory]
+    overlaps: bool
+    """An input that is uploaded shares bytes with an output."""
+
+    def attach(self, first: LoadedSegment) -> object:
+        """Set the fields above. Returns an object that lives as long as `moved` is valid."""
+
+    def read(
+        self, outputs: Mapping[str, TensorHandle | RunValue], wait: Callable[[], None]
+    ) -> None:
+        """Start reading the results. They are complete after `wait`."""
+
+    def release(self) -> None: ...
+
+
+class ExecutionContext:
+    """One arena, the sizes, and the state. A run that fails leaves the state as it was."""
+
+    def __init__(self, executable: Executable) -> None:
+        self.executable = executable
+        self.arena, self.cells = (
+            Arena(executable.suppliers),
+            Cells(executable, self.forget_programs),
+        )
+        self.state: dict[str, RunValue] = {}
+        self.bindings: weakref.WeakSet[Attached] = weakref.WeakSet()
+        self.latest: dict[Site, Variant] = {}
+        """The variant that last ran at each site."""
+        self._segments: dict[Site, list[LoadedSegment]] = defaultdict(list)
+        self._in_arena: object = None
+        self._checked: Shapes | None = None
+        self._next_state: dict[str, RunValue] = {}
+        self._execute: Execute = Program.run
+        self._budget: Budget | None = None
+
+    @property
+    def segments(self) -> list[LoadedSegment]:
+        return [loaded for alike in list(self._segments.values()) for loaded in alike]
+
+    @property
+    def nbytes(self) -> int:
+        return self.arena.nbytes + self.cells.nbytes + sum(s.own_bytes for s in self.segments)
+
+    @property
+    def peak_live_bytes(self) -> int:
+        peaks = (loaded.plan.peak for loaded in self.segments if loaded.plan and loaded.program)
+        return max(peaks, default=0)
+
+    def load(self) -> None:
+        """Make ready what was compiled ahead, so that runs of it take no memory."""
+        variants = self.executable.build.variants
+        # Under a range, the variant for `max` comes second and takes the arena for all.
+        for variant in (
+            [*variants[1:2], *variants[:1], *variants[2:]]
+            if self.executable.rules.ranges
+            else variants
+        ):
+            loaded = self._add(variant)
+            self.latest.setdefault(variant.segment.site, variant)
+            for name, slot in loaded.schedule.outputs.items():
+                root, cells = loaded.schedule.root(slot)[0], list[Cell]()
+                is_state = isinstance(name, State) or name in self.executable.state.values()
+                while is_state and root in loaded.in_cells and len(cells) < 2:
+                    room = loaded.room.nbytes(root)
+                    cells.append(self.cells.take(name, root, room, room, cells))
+        self.latest.update((first.segment.site, first) for first in variants[:1])
+        for loaded in self.segments:
+            self._place(loaded)
+
+    def scope(self, inputs: Mapping[str, RunValue]) -> Scope:
+        """The caller's inputs and the state, once their shapes are seen to be allowed."""
+        executable, scope = self.executable, inputs
+        if executable.state:
+            declared, given = executable.rules.declared, {n: x.shape for n, x in inputs.items()}
+            state = {name: self.state[name] for name in executable.state if name in self.state}
+            if not state:
+                with executable.lock:
+                    shapes = first_shapes(executable.build, given).items()
+                state = {n: RunValue.of(np.zeros(shape, declared[n].dtype)) for n, shape in shapes}
+            scope = {**inputs, **state}
+        if executable.rules.is_open:
+            present = {name: value.info.shape for name, value in scope.items()}
+            if present != self._checked:
+                executable.rules.check(present)
+                self._checked = present
+        return scope
+
+    def find(self, site: Site, scope: Scope) -> LoadedSegment:
+        """The segment for these values, ready to run. One for whole numbers is the fastest."""
+        alike = self._segments[site]
+        for loaded in alike:
+            if loaded.accepts(scope):
+                break
+        else:
+            with self.executable.lock:
+                loaded = self._add(self.executable.variant(site, scope), scope)
+        if not loaded.is_ready:
+            self._place(loaded)
+        if self.latest.get(site) is not loaded.variant:
+            self.latest[site] = loaded.variant
+            alike.sort(key=lambda other: (other.sizes is not None, other is not loaded))
+        return loaded
+
+    def run(self, ports: Attached, execute: Execute = Program.run) -> None:
+        """`execute` does each segment's work."""
+        executable = self.executable
+        self._execute, self._budget, self._next_state = execute, None, dict(self.state)
+        try:
+            results = self._walk(executable.start, self.scope(ports.inputs), ports)
+            if not self.latest[executable.start].segment.is_whole:
+                ports.read(results, lambda: None)
+            self._next_state.update((n, results[out].kept()) for n, out in executable.state.items())
+            self.state = self._next_state
+        finally:
+            self._execute, self._next_state = Program.run, {}
+
+    def home_of(self, output: str) -> tuple[HandleFactory, Callable[[], None]]:
+        """The factory through which to fill a device's block with an output, and its wait."""
+        specialization = self.latest[self.executable.start].specialization
+        slot = specialization.schedule.outputs.get(output) if specialization else None
+        candidates = self.executable.candidates
+        candidate = candidates[slot.backend] if slot else next(iter(candidates.values()))
+        dense = (factory for factory in candidate.factories if factory.dense)
+        return slot.factory if slot else next(dense), candidate.backend.wait
+
+    def forget_programs(self) -> None:
+        """Some memory outside the arena is about to go."""
+        for loaded in self.segments:
+            loaded.forget_programs()
+
+    def close(self) -> None:
+        for binding in list(self.bindings):
+            binding.release()
+        segments, self.state = self.segments, {}
+        self._segments.clear()
+        for loaded in segments:
+            loaded.stop()
+        self.cells.release()
+        self.arena.release()
+        for loaded in segments:
+            loaded.unplace(close=True)
+
+    def _add(self, variant: Variant, scope: Scope | None = None) -> LoadedSegment:
+        """In place of the one that ran longest ago, if there are many and no binding uses it."""
+        loaded, alike = (
+            LoadedSegment(variant, self.executable),
+            self._segments[variant.segment.site],
+        )
+        if scope is None:
+            loaded.take_traced_sizes()
+        else:
+            require(loaded.accepts(scope), "a size was worked out from values that it rules out")
+        alike.append(loaded)
+        try:
+            self._place(loaded)
+        except ArmliteError:
+            if scope is not None:
+                alike.remove(loaded)
+                loaded.unplace(close=True)
+            raise
+        spare = [
+            other
+            for other in alike[:-1]
+            if other.variant not in self.executable.build.variants and not other.is_bound
+        ]
+        if len(spare) + 2 > (_KEPT_IN_RANGE if self.executable.rules.ranges else _KEPT):
+            oldest = max(reversed(spare), key=lambda other: other.sizes is None)
+            alike.remove(oldest)
+            oldest.unplace(close=True)
+        return loaded
+
+    def _place(self, loaded: LoadedSegment) -> None:
+        def vacate() -> None:
+            for other in self.segments:
+                if other is not loaded:
+                    other.unplace()
+
+        if not loaded.is_ready:
+            with self.executable.lock:
+                self._in_arena = None
+                loaded.place(self.arena, vacate)
+
+    def _walk(self, site: Site, scope: Scope, ports: Attached | None = None) -> dict[str, Any]:
+        """Run a graph, segment by segment, and return its outputs."""
+        while True:
+            loaded = self.find(site, scope)
+            segment, made = loaded.segment, self._run_segment(loaded, scope, ports)
+            if segment.is_whole:
+                return made
+            value = partial(_value, loaded, scope, made)
+            results, ending = {key: value(r) for key, r in segment.results.items()}, segment.ending
+            if ending is None:
+                return results
+            operands = list(map(value, ending.operands))
+            scope = {**{key: scope[key] for key in ending.kept}, **results}
+            if ending.effect is not None:
+                self._budget = self._budget or Budget(self.executable.build.candidates[0].limits)
+                host = RunHost(partial(self._call, site.routine, ending.origin), self._budget)
+                del value, made, results  # So that the cells of dead values are free.
+                with blame(f"layer {ending.origin}", layer=ending.origin.name):
+                    answers = ending.effect(host, *operands)
+                scope.update(zip(ending.answer_keys(len(answers)), answers, strict=True))
+            site, ports = ending.site, None
+
+    def _call(self, caller: Routine, owner: Origin, graph: Graph, values: Values) -> Values:
+        scope = dict(zip(graph.inputs, values, strict=True))
+        return list(self._walk(Site(caller.called(graph, owner)), scope).values())
+
+    def _run_segment(
+        self, loaded: LoadedSegment, scope: Scope, ports: Attached | None
+    ) -> dict[str, RunValue]:
+        """Upload, enqueue, download and wait. Returns the outputs that are not the caller's."""
+        user = ports.attach(loaded) if ports else None
+        if loaded.variant.specialization is None:
+            return {}
+        moved, memories = (ports.moved, ports.memories) if ports else ({}, ())
+        made: dict[str, RunValue] = {}
+        if loaded.in_cells:
+            cells = self._choose_cells(loaded, scope, made)
+            moved = {**moved, **{root: cell.location for root, cell in cells.items()}}
+            memories = [*memories, *{cell.location.memory for cell in cells.values()}]
+        program, begun = loaded.program_for(moved, user or self), []
+        held: list[Array] = []  # A queued transfer must find its array still there.
+        try:
+            for memory in (*loaded.memories, *memories):
+                memory.begin_access()
+                begun.append(memory)
+            self._upload(loaded, program, scope, moved, held)
+            if ports and ports.overlaps:
+                program.wait()
+            self._execute(program)
+            is_whole = loaded.segment.is_whole
+            for name, handle in program.outputs.items():
+                is_callers = is_whole and name in self.executable.outputs
+                if not (is_callers or name in made):
+                    array = np.empty(handle.shape, handle.info.dtype)
+                    made[name] = RunValue.of(array)
+                    if array.size:
+                        handle.read(array)
+            if ports and is_whole:
+                ports.read(program.outputs, program.wait)
+        finally:
+            try:
+                program.wait()
+            finally:
+                for memory in begun:
+                    memory.end_access()
+        for name, value in made.items():
+            if isinstance(name, Guard) and value.array:
+                raise ArmliteError(name.message, layer=name.layer)
+            if isinstance(name, State):
+                self._next_state[name] = value
+        return made
+
+    def _upload(
+        self,
+        loaded: LoadedSegment,
+        program: Program,
+        scope: Scope,
+        moved: Mapping[Slot, Location],
+        held: list[Array],
+    ) -> None:
+        content = (loaded, loaded.sizes and loaded.sizes.version)
+        if self._in_arena != content:
+            self._in_arena = None
+            for slot, array in loaded.tables():
+                held.append(array)
+                if array.size:
+                    program.handles[slot].write(array)
+            self._in_arena = content
+        for name, slot in loaded.schedule.inputs.items():
+            if slot not in moved and not isinstance(name, Computed):
+                held.append(self._input(loaded, name, scope).fetch())
+                if held[-1].size:
+                    program.handles[slot].write(held[-1])
+
+    def _input(self, loaded: LoadedSegment, name: str, scope: Scope) -> RunValue:
+        if not isinstance(name, State):
+            return scope[name]  # type: ignore[no-any-return]
+        info = loaded.resolve(loaded.schedule.inputs[name].tensor.info)
+        if name not in self._next_state:
+            self._next_state[name] = RunValue.of(np.full(info.shape, name.fill, info.dtype))
+        require(
+            self._next_state[name].shape == info.shape,
+            "the model has state from inputs of another shape; call reset_state() first",
+        )
+        return self._next_state[name]
+
+    def _choose_cells(
+        self, loaded: LoadedSegment, scope: Scope, made: dict[str, RunValue]
+    ) -> dict[Slot, Cell]:
+        """For the roots outside the arena. The outputs among them go into `made`."""
+        schedule, cells = loaded.schedule, dict[Slot, Cell]()
+
+        def take(port: str, root: Slot) -> Cell:
+            nbytes, room = loaded.resolve(root.storage.nbytes), loaded.room.nbytes(root)
+            return self.cells.take(port, root, nbytes, room, set(cells.values()))
+
+        given = {
+            n: self._input(loaded, n, scope)
+            for n, s in schedule.inputs.items()
+            if s in loaded.in_cells
+        }
+        for name, value in given.items():
+            root = schedule.inputs[name]
+            if value.cell is None or value.cell.home != (root.backend, root.factory.id):
+                array, cell = value.fetch(), take(self.executable.state.get(name, name), root)
+                cell.transfer(array, write=True)
+                value.move_to(cell)
+            assert value.cell is not None
+            cells[root] = value.cell
+        for name, slot in schedule.outputs.items():
+            root = schedule.root(slot)[0]
+            if root not in loaded.in_cells:
+                continue
+            info: TensorInfo = loaded.resolve(slot.tensor.info)
+            if root not in cells:
+                start = given.get(loaded.appends.get(name, ""))
+                cells[root] = (start and _with_room_after(start, info)) or take(name, root)
+            made[name] = RunValue(info).move_to(cells[root])
+        return cells
+
+
+def _with_room_after(start: RunValue, info: TensorInfo) -> Cell | None:
+    """The cell of `start`, if it can grow to `info` there and overwrite no other value."""
+    cell = start.cell
+    if (
+        cell
+        and cell.nbytes >= info.nbytes
+        and all(v.info.nbytes <= start.info.nbytes for v in cell.values)
+    ):
+        return cell
+    return None
+
+
+def _value(
+    loaded: LoadedSegment, scope: Scope, made: Mapping[str, RunValue], result: Result
+) -> Any:
+    if result.port is not None:
+        return made[result.port]
+    if result.same_as is not None:
+        return scope[result.same_as]
+    if result.constant is not None:
+        return RunValue.of_constant(result.constant)
+    if result.function is not None:
+        assert loaded.sizes is not None
+        return RunValue.of(loaded.sizes._once(result.function), known=True)
+    return tuple(_value(loaded, scope, made, item) for item in result.items or ())

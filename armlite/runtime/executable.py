@@ -1,0 +1,116 @@
+"""What all runs of a loaded network share: its compiled variants and their constants."""
+
+import threading
+import weakref
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from contextlib import nullcontext
+
+from armlite.errors import blame, logger
+from armlite.graph.host import Value
+from armlite.graph.tensor import Shape, Tensor
+from armlite.memory.planner import Planner
+from armlite.memory.supplier import BlockSupplier
+from armlite.optimizer.planning import Build
+from armlite.optimizer.recipe import Recipe, Variant
+from armlite.optimizer.segment import Scope, Site
+from armlite.optimizer.survey import usual_of
+from armlite.runtime.constants import Constants
+
+_LEAST_USUAL = 32  # A size that has grown once may well grow on, so tiles are not made tiny.
+
+
+class Executable:
+    """A run changes nothing in it, but may add a variant. That is done under `lock`."""
+
+    def __init__(
+        self,
+        build: Build,
+        suppliers: Mapping[str, BlockSupplier],
+        lock: threading.RLock,
+        planner: Planner | None,
+        *,
+        shared: bool = False,
+    ) -> None:
+        self.build, self.suppliers, self.lock, self.planner = build, suppliers, lock, planner
+        self.rules, self.state = build.request.rules, build.request.state
+        self.inputs = [name for name in self.rules.declared if name not in self.state]
+        self.outputs = [name for name in build.request.outputs if name not in self.state.values()]
+        self.start = Site(build.request.main)
+        self.candidates = {candidate.id: candidate for candidate in build.candidates}
+        self.constants = Constants(suppliers, separate=planner is None, shared=shared)
+        self._variants = weakref.WeakSet(build.variants)  # The contexts keep the later ones alive.
+        self._recipe: Recipe | None = None
+        self._remembered: set[tuple[Site, bool]] = set()
+        self._whole_numbers: set[Site] = set()
+        self._first_shapes: dict[Site, dict[str, Shape]] = defaultdict(dict)
+        self._usual: dict[Site, dict[tuple[str, int], int]] = defaultdict(dict)
+        self._usual[self.start].update(self.rules.usual)
+        self._first_shapes[self.start].update(build.ready or {})
+        for site, scope in build.survey.visits.items() if build.survey else ():
+            if site != self.start:
+                self._usual[site].update(usual_of(scope))
+        self._uses = Counter(
+            tensor
+            for specialization in build.specializations
+            for tensor in {x for layer in specialization.state.graph.layers for x in layer.inputs}
+        )
+
+    @property
+    def variants(self) -> list[Variant]:
+        return list(self._variants)
+
+    def variant(self, site: Site, scope: Scope) -> Variant:
+        """One that serves these values, compiled now if there is none."""
+        for variant in self.variants:
+            if variant.segment.site == site and variant.serves(scope):
+                return variant
+        shapes = {
+            key: value.info.shape
+            for key, value in scope.items()
+            if isinstance(value, Value) and value.constant is None
+        }
+        usual = {} if site in self._whole_numbers else self._varying(site, shapes)
+        recipe = (self._recipe or self.build.recipe()).branch()
+        logger.info("specializing for the input shapes %s", shapes)
+        with blame(f"for the input shapes {shapes}") if site == self.start else nullcontext():
+            variant = recipe.compile(site, scope, usual)
+        has_symbols = variant.segment.symbols is not None
+        if not has_symbols and any(
+            shapes[key][axis] for key, axis in usual if key in variant.segment.expected
+        ):
+            self._whole_numbers.add(site)
+        if (site, has_symbols) not in self._remembered:  # So the memo cannot grow for ever.
+            self._remembered.add((site, has_symbols))
+            self._recipe = recipe
+        for key, shape in shapes.items():
+            self._first_shapes[site].setdefault(key, shape)
+        self._usual[site].update(usual)
+        self._variants.add(variant)
+        return variant
+
+    def is_weight(self, variant: Variant, constant: Tensor) -> bool:
+        """If not, it belongs to one shape of a range, and must lie in the reserved arena."""
+        if not self.rules.ranges or variant.segment.site != self.start:
+            return True
+        if variant not in self.build.variants:
+            return False
+        return variant.segment.symbols is not None or self._uses[constant] > 1
+
+    def close(self) -> None:
+        self._recipe = None
+
+    def _varying(self, site: Site, shapes: Mapping[str, Shape]) -> dict[tuple[str, int], int]:
+        """The sizes that become symbols, each with the value to choose schedules for."""
+        usual = dict(self._usual[site])
+        for key, shape in shapes.items():
+            first = self._first_shapes[site].get(key, shape)
+            if len(first) != len(shape) or first == shape:
+                continue
+            declared = self.rules.declared[key].shape if site == self.start else shape
+            for axis, (old, new) in enumerate(zip(first, shape, strict=True)):
+                # When an image's height has changed, its width is likely to follow.
+                likely = axis and new > 1 and not isinstance(declared[axis], int)
+                if old != new or (likely and not self.rules.ranges):
+                    usual.setdefault((key, axis), max(old, new, _LEAST_USUAL if axis else 1))
+        return {(k, axis): n for (k, axis), n in usual.items() if axis < len(shapes.get(k, ()))}

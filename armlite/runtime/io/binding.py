@@ -1,0 +1,42 @@
+"""The caller's buffers, tied to a network's inputs and outputs for many runs."""
+
+from collections.abc import Callable
+from typing import Any
+
+from armlite.errors import ArmliteError, require
+from armlite.runtime.io.output_allocator import OutputAllocator
+from armlite.runtime.io.ports import Ports
+from armlite.runtime.pool import ContextPool
+
+
+class Binding:
+    """Buffers that were imported once, for many runs. It keeps them alive until it closes."""
+
+    def __init__(self, ports: Ports, pool: ContextPool, in_turn: Callable[..., Any]) -> None:
+        self.copies = ports.copies
+        """For each bound buffer that could not be imported, the reason. It is copied each run."""
+        self._ports, self._pool, self._in_turn = ports, pool, in_turn
+
+    def run(self, *, output_allocator: OutputAllocator | None = None) -> dict[str, Any]:
+        """Run on what the buffers hold now. An output that is not bound comes as a new array."""
+        ports = self._ports
+        results: dict[str, Any] = self._in_turn(
+            lambda _: ports.run(output_allocator), ports.context
+        )
+        return results
+
+    def close(self) -> None:
+        """Let go of the buffers. Closing the model does this too."""
+        require(not self._pool.is_mine, "a binding cannot close from inside a run")
+        try:
+            if not self._pool.closed:
+                self._in_turn(lambda _: self._ports.release(), self._ports.context)
+        except ArmliteError:
+            if not self._pool.closed:
+                raise
+
+    def __enter__(self) -> "Binding":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

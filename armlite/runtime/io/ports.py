@@ -1,0 +1,305 @@
+"""The caller's side of a run. A plain run has ports for one call, and a binding keeps its own."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from armlite.backend import Memory, TensorHandle
+from armlite.errors import blame, listing, logger, require
+from armlite.graph.network import is_open
+from armlite.graph.tensor import Array, TensorInfo
+from armlite.memory.manager import Location
+from armlite.optimizer.schedule import Slot
+from armlite.runtime.context import Execute, ExecutionContext
+from armlite.runtime.io import buffers
+from armlite.runtime.io.buffers import Buffer, HostBuffer
+from armlite.runtime.io.converters import Converter, Converters
+from armlite.runtime.io.frames import Frame, plan_conversion
+from armlite.runtime.io.imports import Imports
+from armlite.runtime.io.output_allocator import (
+    OutputAllocator,
+    OutputBlocks,
+    check_output_allocator,
+)
+from armlite.runtime.program import Program
+from armlite.runtime.segments import LoadedSegment
+from armlite.runtime.values import RunValue
+
+
+class _Given(RunValue):
+    """An input that is read anew for each run."""
+
+    def __init__(self, info: TensorInfo, fetch: Callable[[], Array]) -> None:
+        super().__init__(TensorInfo(info.shape, info.dtype))
+        self.source = fetch
+
+    def fetch(self) -> Array:
+        if self.array is None:
+            self.array = self.source()
+        return self.array
+
+
+class Ports:
+    """`inputs` and `outputs` are by name. Ports that are `lasting` use the memory, and no copy."""
+
+    moved: Mapping[Slot, Location] = {}
+    memories: Sequence[Memory] = ()
+    overlaps = False
+    _imports: Imports | None = None
+    _cleanup: ExitStack | None = None
+    _allocator: OutputAllocator | None = None
+
+    def __init__(
+        self,
+        context: ExecutionContext,
+        converters: Converters,
+        blocks: OutputBlocks,
+        inputs: Mapping[str, Any],
+        outputs: Mapping[str, Any],
+        *,
+        zero_copy: bool = False,
+        lasting: bool = False,
+    ) -> None:
+        self.context, self._converters, self._blocks = context, converters, blocks
+        self._zero_copy, self._lasting, self._targets = zero_copy, lasting, dict(outputs)
+        self.wanted: Sequence[str] = context.executable.outputs
+        self.copies: dict[str, str] = {}
+        self.inputs: dict[str, RunValue] = {}
+        self._inputs: dict[str, Buffer] = {}
+        self._outputs: dict[str, Buffer] = {}
+        self._frames: dict[str, Frame] = {}
+        self._conversions: dict[str, tuple[Converter, Ports]] = {}
+        self._results: dict[str, Any] = {}
+        self._held: list[tuple[Buffer | None, Array]] = []
+        self._is_closed = False
+        declared = context.executable.rules.declared
+        for name, value in inputs.items():
+            info = declared[name]
+            plain = (
+                type(value) is np.ndarray and value.flags.c_contiguous and not (lasting or outputs)
+            )
+            if plain and value.dtype == info.dtype and (value.shape == info.shape or is_open(info)):
+                self.inputs[name] = (
+                    RunValue(info, value) if value.shape == info.shape else RunValue.of(value)
+                )
+        if len(self.inputs) < len(inputs) or outputs:
+            self._cleanup = ExitStack()
+            try:
+                self._wrap({name: x for name, x in inputs.items() if name not in self.inputs})
+            except BaseException:
+                self.release()
+                raise
+
+    def run(
+        self, allocator: OutputAllocator | None = None, execute: Execute = Program.run
+    ) -> dict[str, Any]:
+        require(not self._is_closed, "the binding is closed")
+        if allocator is None and self._cleanup is None:
+            self.context.run(self, execute)
+            self._held.clear()
+            return self._results
+        if allocator is None:
+            return self._run_on_buffers(execute)
+        check_output_allocator(allocator)
+        with self._blocks.lock:  # It is promised that no run uses the allocator's current block.
+            self._allocator, self._shapes = allocator, dict[str, Any]()
+            try:
+                results = self._run_on_buffers(execute)
+            finally:
+                self._allocator = None
+            for name, shape in self._shapes.items():
+                self._blocks.notify(allocator, name, shape)
+        return results
+
+    def attach(self, first: LoadedSegment) -> object:
+        if self._cleanup is None:
+            return None
+        if self._imports is None or self._imports.loaded is not first:
+            self._import(first)
+        assert self._imports is not None
+        for name, buffer in self._outputs.items() if first.sizes and first.segment.is_whole else ():
+            shape = first.resolve(first.schedule.outputs[name].tensor.info.shape)
+            require(
+                shape == buffer.info.shape, f"output {name!r} has grown to {shape} with the state"
+            )
+        return self._imports if self._imports.buffers or self._lasting else None
+
+    def read(
+        self, outputs: Mapping[str, TensorHandle | RunValue], wait: Callable[[], None]
+    ) -> None:
+        if self._allocator is not None:
+            wait()
+        self._results, taken = {}, list(self._outputs.values())
+        imported = self._imports.buffers if self._imports else ()
+        for name in self.wanted:
+            source, result = outputs[name], self._targets.get(name)
+            buffer = self._outputs.get(name)
+            if buffer is None and (result is not None or self._allocator is not None):
+                info = TensorInfo(source.shape, source.info.dtype)
+                result, buffer = self._late_output(name, info, taken)
+                taken.append(buffer)
+            if buffer not in imported:
+                # A block that is also an imported input must wait until every output has been read.
+                direct = buffer is not None and not any(map(buffer.overlaps, imported))
+                array = buffer.destination() if buffer is not None and direct else None
+                if array is None:
+                    array = np.empty(source.shape, source.info.dtype)
+                    self._held.append((buffer, array))
+                if array.size:
+                    source.read(array)
+                result = array if buffer is None else result
+            self._results[name] = result
+
+    def release(self) -> None:
+        self._is_closed = True
+        if self._cleanup is not None:
+            self.context.bindings.discard(self)
+            self.moved, self.memories, self._results = {}, (), {}
+            for held in (self.inputs, self._inputs, self._outputs, self._targets, self._frames):
+                held.clear()
+            self._conversions.clear()
+            if self._imports is not None:
+                self._imports.close()
+            self._cleanup.close()
+
+    def _wrap(self, inputs: Mapping[str, Any]) -> None:
+        executable, infos = self.context.executable, {}
+        for name, value in inputs.items():
+            info, ready = executable.rules.declared[name], executable.build.ready or {}
+            with blame(f"input {name!r}"):
+                shape = buffers.shape_of(value) if is_open(info) else info.shape
+                require(
+                    shape is not None or name in ready,
+                    f"its shape {info.shape} is open, and a {type(value).__name__} does not tell "
+                    "it; fix it with shapes=",
+                )
+            infos[name] = info.with_shape(ready[name] if shape is None else shape)
+        shaped = {**self.inputs, **{name: RunValue(info) for name, info in infos.items()}}
+        scope = self.context.scope(shaped)
+        for name, value in inputs.items():
+            if isinstance(value, Frame):
+                self._frames[name] = value
+                self.inputs[name] = _Given(infos[name], partial(self._converted, name))
+                continue
+            with blame(f"input {name!r}"):
+                self._inputs[name] = self._buffer(value, infos[name], writable=False)
+            self.inputs[name] = _Given(infos[name], self._inputs[name].fetch)
+        first = self.context.find(executable.start, scope)
+        for name, value in self._targets.items() if first.segment.is_whole else ():
+            info = first.resolve(first.schedule.outputs[name].tensor.info)
+            with blame(f"output {name!r}"):
+                require(
+                    not info.data_dependent,
+                    "its shape depends on the data, so it needs an output_allocator, not a buffer",
+                )
+                self._outputs[name] = self._buffer(value, info, writable=True)
+        for name, frame in self._frames.items():
+            with blame(f"input {name!r}"):
+                self._convert(name, frame, first)
+        self._import(first)
+        pairs = ((a, b) for a in self._inputs.values() for b in self._outputs.values())
+        self.overlaps = any(one.overlaps(other) for one, other in pairs)
+
+    def _buffer(self, value: Any, info: TensorInfo, *, writable: bool) -> Buffer:
+        assert self._cleanup is not None
+        buffer = buffers.wrap(value, info, writable=writable, lasting=self._lasting)
+        self._cleanup.callback(buffer.close)
+        return buffer
+
+    def _convert(self, name: str, frame: Frame, first: LoadedSegment) -> None:
+        assert self._cleanup is not None
+        conversion, data = plan_conversion(frame, self.inputs[name].info)
+        slot = first.schedule.inputs.get(name)
+        home = slot.backend if slot else next(iter(self.context.executable.candidates))
+        if self._lasting:
+            converter = self._converters.new(home, conversion)
+            self._cleanup.callback(converter.close)
+        else:
+            converter = self._converters.kept(name, home, conversion)
+        ports = Ports(
+            converter.context,
+            self._converters,
+            self._blocks,
+            {"frame": data},
+            {},
+            zero_copy=self._zero_copy,
+            lasting=self._lasting,
+        )
+        self._cleanup.callback(ports.release)
+        ports.wanted, self._conversions[name] = (), (converter, ports)
+        others = {record.backend for record in converter.context.executable.build.placement}
+        if others - {home} and not ports.copies:
+            logger.info("the frame of input %r is converted by %s", name, listing(sorted(others)))
+
+    def _converted(self, name: str) -> Array:
+        return self._conversions[name][0].fetch()
+
+    def _import(self, first: LoadedSegment) -> None:
+        if self._imports is not None:
+            self._imports.close()
+        candidates = self.context.executable.candidates
+        self.copies.clear()
+        self._imports = imports = Imports(
+            first, candidates, self.copies, zero_copy=self._zero_copy, lasting=self._lasting
+        )
+        self.moved, self.memories = imports.moved, imports.memories
+        if self._lasting:
+            first.users[imports] = {}
+            for name in self._targets.keys() - self._outputs.keys():
+                imports.fall_back("output", name)
+        for name, (converter, ports) in self._conversions.items():
+            slot, ending = first.schedule.inputs.get(name), first.segment.ending
+            if slot is None or (ending and name in ending.kept):
+                imports.fall_back("input", name)
+            elif slot.factory.id != converter.slot.factory.id:
+                reason = f"backend {slot.backend!r} cannot convert a frame, so another one does"
+                imports.fall_back("input", name, reason)
+            else:
+                imports.use(slot, converter.location)
+            if ports.copies:
+                self.copies[name] = "; ".join(ports.copies.values())
+        imports.add(self._inputs, self._outputs)
+
+    def _run_on_buffers(self, execute: Execute) -> dict[str, Any]:
+        with ExitStack() as self._run:
+            self._run.callback(self._forget_run)
+            for role, bound in (("input", self._inputs), ("output", self._outputs)):
+                for name, buffer in bound.items():
+                    if not isinstance(buffer, HostBuffer):
+                        with blame(f"{role} {name!r}"):
+                            buffer.prepare(self._run, zero_copy=self._zero_copy)
+            for _, ports in self._conversions.values():
+                ports.run()
+            self.context.run(self, execute)
+            for target, array in self._held:
+                if target is not None and array.size:
+                    target.store(array)
+            return self._results
+
+    def _forget_run(self) -> None:
+        self._results = {}
+        self._held.clear()
+        for value in self.inputs.values():
+            if isinstance(value, _Given):
+                value.move_to(None).array = None
+
+    def _late_output(
+        self, name: str, info: TensorInfo, taken: Sequence[Buffer]
+    ) -> tuple[Any, Buffer]:
+        """What the run returns for an output whose place waited for its shape, and its buffer."""
+        if name in self._targets:
+            with blame(f"output {name!r}"):
+                buffer = buffers.wrap(self._targets[name], info, writable=True, lasting=True)
+                self._run.callback(buffer.close)
+                require(not any(map(buffer.overlaps, taken)), "it overlaps another output")
+                buffer.prepare(self._run, zero_copy=False)
+            return self._targets[name], buffer
+        assert self._allocator is not None
+        self._shapes[name] = info.shape
+        factory, finish = self.context.home_of(name)
+        return self._blocks.reallocate(
+            self._allocator, name, info, factory, finish, taken, self._run
+        )

@@ -1,0 +1,56 @@
+"""How many bytes a segment's tensors are given, when their sizes change from run to run."""
+
+import math
+import operator
+from collections.abc import Iterator, Mapping, Sequence
+
+from armlite.graph.symbols import Size, SizeValues
+from armlite.memory.planner import Request, peak_live_bytes
+from armlite.optimizer.schedule import Slot
+
+# The arena grows in steps: to the largest of these multiples of the sizes that at most doubles it.
+_FACTORS = (16, 8, 4, 2, 1.4, 1.25)
+_SMALL_ARENA = 32 * 2**20  # Up to here it may grow by more.
+
+
+class Room:
+    """For the tensors with those `lifetimes`. Equal expressions are worked out once."""
+
+    def __init__(self, lifetimes: Mapping[Slot, tuple[int, int]], sizes: SizeValues | None) -> None:
+        varying = [slot for slot in lifetimes if isinstance(slot.storage.nbytes, Size)]
+        self._lifetimes, self._sizes = lifetimes, sizes
+        self._index = {slot: index for index, slot in enumerate(varying)}
+        self._expressions = [slot.storage.nbytes for slot in varying]
+        self._needed = sizes.evaluator(self._expressions) if sizes else tuple
+        self.given: Sequence[int] = [0] * len(varying)
+
+    @property
+    def suffices(self) -> bool:
+        return all(map(operator.le, self._needed(), self.given))
+
+    def nbytes(self, slot: Slot, given: Sequence[int] | None = None) -> int:
+        if slot not in self._index:
+            return int(slot.storage.nbytes)
+        return (self.given if given is None else given)[self._index[slot]]
+
+    def choices(self, numbers: Sequence[int], most: Sequence[int] | None) -> Iterator[list[int]]:
+        """What to give, best first. `numbers` are the symbols' values, and `most` their range's."""
+        needed = list(self._needed())
+        if needed:
+            budget = max(2 * self._peak(needed), _SMALL_ARENA)
+            steps = ([math.ceil(n * factor) for n in numbers] for factor in _FACTORS)
+            for values in [most] if most else steps:
+                ahead = self._at(values)
+                if ahead and (most or self._peak(ahead) <= budget):
+                    yield list(map(max, needed, ahead, self.given))
+                    break
+        yield needed
+
+    def _at(self, numbers: Sequence[int]) -> Sequence[int]:
+        assert self._sizes is not None
+        sizes = self._sizes._symbols.unchecked_values(numbers)
+        return sizes.evaluator(self._expressions)() if sizes else ()
+
+    def _peak(self, given: Sequence[int]) -> int:
+        spans = self._lifetimes.items()
+        return peak_live_bytes(Request(self.nbytes(s, given), 1, *span) for s, span in spans)

@@ -1,0 +1,308 @@
+"""A variant in one execution context: its sizes, its place in memory, and its programs."""
+
+import itertools
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from armlite.backend import Memory, NetworkContext
+from armlite.errors import ArmliteError, blame, drop_locals
+from armlite.graph.graph import Computed, Guard, State
+from armlite.graph.symbols import Size, SizeValues
+from armlite.graph.tensor import Array
+from armlite.memory.manager import Location, MemoryManager, Need
+from armlite.memory.planner import peak_live_bytes
+from armlite.optimizer.connect import strategy
+from armlite.optimizer.planning import guesses
+from armlite.optimizer.recipe import Variant
+from armlite.optimizer.schedule import Schedule, Slot
+from armlite.optimizer.segment import Scope
+from armlite.optimizer.sharing import share_in_place
+from armlite.reporting import failed_to_release, warn
+from armlite.runtime.arena import Arena, Home, Layout
+from armlite.runtime.constants import Claim
+from armlite.runtime.executable import Executable
+from armlite.runtime.program import Program
+from armlite.runtime.room import Room
+
+_NOTHING = Schedule(inputs={}, outputs={}, steps=(), edges=())
+_SMALL_BYTES = 512  # Such a value goes through the host, which mostly wants to see it anyway.
+_KEPT_PROGRAMS = 8
+_T = TypeVar("_T")
+_network_ids = itertools.count(1)
+
+
+@dataclass(frozen=True)
+class _Plan:
+    given: Sequence[int]
+    layouts: Mapping[Home, tuple[list[Slot], Layout]]
+    own: Mapping[Home, dict[Slot, Need]]
+    """What cannot lie in the arena: whole objects, and everything when there is no planner."""
+    peak: int
+
+
+class LoadedSegment:
+    """It is `place`d before it runs, and again whenever the arena has moved."""
+
+    def __init__(self, variant: Variant, executable: Executable) -> None:
+        self.variant, self.segment, self._executable = variant, variant.segment, executable
+        self.sizes = SizeValues(self.segment.symbols) if self.segment.symbols else None
+        self.schedule = variant.specialization.schedule if variant.specialization else _NOTHING
+        if executable.planner is not None:
+            self.schedule = share_in_place(self.schedule, executable.candidates)
+        self.in_cells = self._roots_in_cells()
+        self.appends = self._safe_appends()
+        self.program: Program | None = None
+        self.locations: dict[Slot, Location] = {}
+        self.memories: list[Memory] = []
+        self.plan: _Plan | None = None
+        self.users: weakref.WeakKeyDictionary[object, dict[Hashable, Program]]
+        self.users = weakref.WeakKeyDictionary()
+        """The programs that were made for each one's memory."""
+        self._lifetimes = self.schedule.lifetimes()
+        self.room = Room(self._lifetimes, self.sizes)
+        self._numbers: Sequence[int] | None = None
+        self._claim, self._passing = Claim(), list[Slot]()
+        self._managers: list[MemoryManager] = []
+        self._stop, self._unload = ExitStack(), ExitStack()
+        self._has_constants = self._has_room = False
+
+    @property
+    def own_bytes(self) -> int:
+        return sum(manager.nbytes for manager in self._managers)
+
+    def accepts(self, scope: Scope) -> bool:
+        """Whether it serves these values. If so, its sizes are now theirs."""
+        numbers = self.segment.numbers(scope)
+        if numbers is not None and self.sizes is not None and numbers != self._numbers:
+            self._numbers, self._has_room = None, False
+            if not self.sizes._set(numbers):
+                return False
+            self._has_room, self._numbers = self.room.suffices, numbers
+        return numbers is not None
+
+    @property
+    def is_ready(self) -> bool:
+        return self.program is not None and (self._has_room or self.sizes is None)
+
+    def resolve(self, value: _T) -> _T:
+        return value if self.sizes is None else self.sizes.resolve(value)
+
+    def take_traced_sizes(self) -> None:
+        """For placing it before any run."""
+        if self.sizes is not None:
+            numbers = [size._value for size in self.sizes._symbols.given]
+            self.sizes._set(numbers)
+            self._numbers = numbers
+
+    def place(self, arena: Arena, vacate: Callable[[], None]) -> None:
+        """Get ready for the present sizes. `vacate` unplaces all that lies in the arena."""
+        self.unplace()
+        try:
+            self._place(arena, vacate)
+        except BaseException as error:
+            drop_locals(error)
+            self.unplace(close=not self._has_constants)
+            raise
+
+    def stop(self) -> None:
+        """The first half of `unplace`. After it, the arena may go."""
+        self._stop.close()
+
+    def unplace(self, *, close: bool = False) -> None:
+        """With `close`, its constants go too."""
+        self.stop()
+        if close:
+            self._executable.constants.give_back(self._claim)
+        self._unload.close()
+
+    def program_for(self, moved: Mapping[Slot, Location], user: object) -> Program:
+        """With some roots outside the arena, in memory that lasts as long as `user` does."""
+        assert self.program is not None
+        if not moved:
+            return self.program
+        programs, key = self.users.setdefault(user, {}), tuple(moved.items())
+        program = programs.pop(key, None) or self._program(moved, self.program)
+        programs[key] = program
+        if len(programs) > _KEPT_PROGRAMS:
+            del programs[next(iter(programs))]
+        return program
+
+    @property
+    def is_bound(self) -> bool:
+        return any(getattr(user, "lasting", False) for user in self.users)
+
+    def forget_programs(self) -> None:
+        for programs in self.users.values():
+            programs.clear()
+
+    def tables(self) -> list[tuple[Slot, Array]]:
+        """What lies in the arena all through a run, and follows from the sizes alone."""
+        found = [(slot, slot.tensor.lazy.compute()) for slot in self._passing]
+        for name, slot in self.schedule.inputs.items():
+            if isinstance(name, Computed):
+                assert self.sizes is not None
+                found.append((slot, self.sizes._once(name.function)))
+        return found
+
+    def _place(self, arena: Arena, vacate: Callable[[], None]) -> None:
+        executable, steps, network_id = self._executable, self.schedule.steps, next(_network_ids)
+        used = {slot.backend for slot in self._lifetimes} | {step.backend for step in steps}
+        contexts = {
+            candidate.backend: NetworkContext(
+                network_id=network_id,
+                layers=tuple(s.layer for s in steps if s.layer and s.backend == candidate.id),
+            )
+            for candidate in executable.candidates.values()
+            if candidate.id in used
+        }
+        for backend, context in contexts.items():
+            with blame(f"backend {backend.id!r} failed in before_load"):
+                backend.before_load(context)
+            self._unload.callback(_logged, backend.id, backend.after_unload, context)
+        self._stop.callback(self._release)
+        for backend in contexts:
+            if backend.capabilities.asynchronous:
+                self._stop.callback(_logged, backend.id, backend.wait)
+        weights = [] if self._has_constants else self._claim_constants()
+        plan = self._make_room(arena, vacate)
+        executable.constants.add(self._claim, weights, self._wait)
+        self._has_constants = True
+        self.locations.update(self._claim.locations)
+        for home, (slots, layout) in plan.layouts.items():
+            self.locations.update(zip(slots, arena.locations(home, layout), strict=True))
+        for (backend_id, _), needs in plan.own.items():
+            manager = MemoryManager(next(iter(needs)).factory, executable.suppliers[backend_id])
+            self._managers.append(manager)
+            places = manager.place(list(needs.values()), executable.planner)
+            self.locations.update(zip(needs, places, strict=True))
+        self.memories += dict.fromkeys(location.memory for location in self.locations.values())
+        self.program = self._program(self.locations, None)
+        for backend, context in contexts.items():
+            with blame(f"backend {backend.id!r} failed in after_load"):
+                backend.after_load(context)
+            self._stop.callback(_logged, backend.id, backend.before_unload, context)
+
+    def _release(self) -> None:
+        self.program = None  # Its handles are views of the blocks.
+        self.forget_programs()
+        self.locations.clear()
+        self.memories.clear()
+        while self._managers:
+            self._managers.pop().release()
+
+    def _claim_constants(self) -> list[Slot]:
+        """Those that the executable holds already. It returns the weights that it does not."""
+        executable = self._executable
+        slots = [slot for slot in self._lifetimes if slot.tensor.is_constant]
+        new = executable.constants.find(self._claim, slots)
+        self._passing = [s for s in new if not executable.is_weight(self.variant, s.tensor)]
+        return [slot for slot in new if executable.is_weight(self.variant, slot.tensor)]
+
+    def _make_room(self, arena: Arena, vacate: Callable[[], None]) -> _Plan:
+        def missing(plan: _Plan) -> list[Home]:
+            return [h for h, (_, layout) in plan.layouts.items() if not arena.holds(h, layout)]
+
+        def grow(plan: _Plan) -> None:
+            for home in missing(plan):
+                vacate()
+                arena.grow(home, plan.layouts[home][1])
+
+        rules, most = self._executable.rules, None
+        if rules.ranges and self.segment.site == self._executable.start:
+            most = self.segment.numbers(guesses(rules, rules.at("max")))
+        *ample, least = self.room.choices(self._numbers or (), most)
+        plan = (
+            self.plan if self.plan and self.room.suffices else self._plan([*ample, least][0], arena)
+        )
+        if most and ample and missing(plan) and not missing(tight := self._plan(least, arena)):
+            plan = tight
+        try:
+            grow(plan)
+        except ArmliteError as error:
+            if plan.given == least or most:
+                raise
+            warn("memory", f"taking no room for larger shapes, to try again: {error}")
+            grow(plan := self._plan(least, arena))
+        self.plan, self.room.given, self._has_room = plan, plan.given, True
+        return plan
+
+    def _plan(self, given: Sequence[int], arena: Arena) -> _Plan:
+        tables = {s for name, s in self.schedule.inputs.items() if isinstance(name, Computed)}
+        lasting, planner = {*tables, *self._passing}, self._executable.planner
+        groups: dict[bool, dict[Home, dict[Slot, Need]]] = {
+            x: defaultdict(dict) for x in (False, True)
+        }
+        for slot, span in self._lifetimes.items():
+            if slot in lasting or not (slot.tensor.is_constant or slot in self.in_cells):
+                storage = replace(slot.storage, nbytes=self.room.nbytes(slot, given))
+                span = (0, len(self.schedule.steps) + 1) if slot in lasting else span
+                is_own = planner is None or storage.key is not None
+                groups[is_own][slot.backend, slot.factory.id][slot] = Need(storage, *span)
+        layouts = {}
+        for home, needs in groups[False].items():
+            assert planner is not None
+            slots, requests = list(needs), [need.request for need in needs.values()]
+            layouts[home] = slots, arena.lay_out(home, slots[0].factory, requests, planner)
+        every = (needs.values() for group in groups.values() for needs in group.values())
+        peak = sum(peak_live_bytes(need.request for need in needs) for needs in every)
+        return _Plan(given, layouts, groups[True], peak)
+
+    def _program(self, locations: Mapping[Slot, Location], base: Program | None) -> Program:
+        return Program(self.schedule, self._executable.candidates, self.sizes, locations, base)
+
+    def _wait(self, backend_id: str) -> None:
+        backend = self._executable.candidates[backend_id].backend
+        if backend.capabilities.asynchronous:
+            backend.wait()
+
+    def _roots_in_cells(self) -> set[Slot]:
+        """Of the ports whose values stay on the device, between segments or between runs."""
+        segment, state = self.segment, self._executable.state
+        is_main, wanted, others = not segment.site.routine.owners, set[Slot](), set[Slot]()
+        for ports, stateful, are_callers in (
+            (self.schedule.inputs, state.keys(), segment.site == self._executable.start),
+            (self.schedule.outputs, state.values(), is_main and segment.ending is None),
+        ):
+            for name, slot in ports.items():
+                root, nbytes = self.schedule.root(slot)[0], slot.storage.nbytes
+                if isinstance(name, State) or (is_main and name in stateful):
+                    wanted.add(root)
+                elif are_callers or isinstance(name, Guard | Computed):
+                    others.add(root)
+                elif isinstance(nbytes, Size) or nbytes > _SMALL_BYTES:
+                    wanted.add(root)
+        return {
+            root
+            for root in wanted - others
+            if root.storage.key is None
+            and not (root.tensor.is_constant or root.tensor.info.data_dependent)
+        }
+
+    def _safe_appends(self) -> dict[str, str]:
+        """An output may lie over the input that it starts with, if no backend maps either."""
+        schedule, found = self.schedule, {}
+        for target, source in self.segment.appends.items() if self.sizes else ():
+            roots = schedule.inputs[source], schedule.root(schedule.outputs[target])[0]
+            steps = (
+                s for s in schedule.steps if any(schedule.root(x)[0] in roots for x in s.slots)
+            )
+            users = (self._executable.candidates[step.backend] for step in steps)
+            if (
+                self.in_cells.issuperset(roots)
+                and (roots[0].backend, roots[0].factory) == (roots[1].backend, roots[1].factory)
+                and all(strategy(roots[0].factory, user) == "direct" for user in users)
+            ):
+                found[target] = source
+        return found
+
+
+def _logged(backend_id: str, hook: Callable[..., object], *arguments: object) -> None:
+    """Unloading goes on whatever a backend does, or memory would be lost."""
+    try:
+        hook(*arguments)
+    except Exception as error:
+        failed_to_release(f"backend {backend_id!r} failed while unloading", error)

@@ -1,0 +1,140 @@
+"""The values that outlive a segment, and the cells of device memory in which they stay."""
+
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Collection
+
+import numpy as np
+
+from armlite.backend import Backend, HandleContext
+from armlite.graph.host import Value
+from armlite.graph.tensor import Array, Shape, Tensor, TensorInfo
+from armlite.memory.manager import Location, MemoryManager
+from armlite.optimizer.schedule import Slot
+from armlite.runtime.executable import Executable
+
+_MOST_CELLS = 4  # For one port. The values of a longer sequence move to the host.
+
+
+class RunValue(Value):
+    """It is on the host as `array`, on a device in `cell`, or both."""
+
+    cell: "Cell | None" = None
+
+    def __init__(self, info: TensorInfo, array: Array | None = None) -> None:
+        self.info, self.array = info, array
+
+    @classmethod
+    def of(cls, array: Array, *, known: bool = False) -> "RunValue":
+        value = cls(TensorInfo(array.shape, array.dtype), np.asarray(array, order="C"))
+        value.known = value.array if known else None
+        return value
+
+    @classmethod
+    def of_constant(cls, constant: Tensor) -> "RunValue":
+        value = cls(constant.info)
+        value.constant = constant
+        return value
+
+    @property
+    def shape(self) -> Shape:
+        return self.info.shape
+
+    def fetch(self) -> Array:
+        """Its numbers, in a contiguous array that must not be written to."""
+        if self.array is None and self.constant is not None:
+            self.array = np.asarray(self.constant.lazy.compute(), order="C")
+        elif self.array is None:
+            assert self.cell is not None
+            array = np.empty(self.info.shape, self.info.dtype)
+            self.cell.transfer(array, write=False)
+            self.array = array
+        return self.array
+
+    def read(self, out: Array) -> None:
+        np.copyto(out, self.fetch())
+
+    def move_to(self, cell: "Cell | None") -> "RunValue":
+        if self.cell is not None:
+            self.cell.values.discard(self)
+        self.cell = cell
+        if cell is not None:
+            cell.values.add(self)
+        return self
+
+    def kept(self) -> "RunValue":
+        """For a later run: a plain tensor, which shares nothing with the caller's arrays."""
+        if self.cell is None:
+            return RunValue.of(self.fetch().copy())
+        return RunValue(self.info).move_to(self.cell)
+
+
+class Cell:
+    """A block for one tensor. It is free when no value is in it."""
+
+    def __init__(self, executable: Executable, slot: Slot, nbytes: int) -> None:
+        self.home, self.nbytes = (slot.backend, slot.factory.id), nbytes
+        self.values: weakref.WeakSet[RunValue] = weakref.WeakSet()
+        self.manager = MemoryManager(slot.factory, executable.suppliers[slot.backend])
+        self.location = self.manager.block(nbytes, slot.storage.alignment)
+        self._backend = executable.candidates[slot.backend].backend
+
+    def transfer(self, array: Array, *, write: bool) -> None:
+        transfer(self.location, self._backend, array, write=write)
+
+
+def transfer(location: Location, backend: Backend, array: Array, *, write: bool) -> None:
+    """Between `array` and the tensor of its shape at `location`, outside any segment's run."""
+    if not array.size:
+        return
+    memory, info = location.memory, TensorInfo(array.shape, array.dtype)
+    handle = memory.create_handle(HandleContext(info=info, offset=location.offset))
+    memory.begin_access()
+    try:
+        (handle.write if write else handle.read)(array)
+    finally:
+        try:
+            if backend.capabilities.asynchronous:
+                backend.wait()
+        finally:
+            memory.end_access()
+
+
+class Cells:
+    """Those of one context. A port takes turns with the same few, so its workloads are reused.
+
+    `before_freeing` must drop whatever refers to a cell that is about to go.
+    """
+
+    def __init__(self, executable: Executable, before_freeing: Callable[[], None]) -> None:
+        self._executable, self._before_freeing = executable, before_freeing
+        self._by_port: dict[tuple[str, str, str], list[Cell]] = defaultdict(list)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(cell.nbytes for cells in list(self._by_port.values()) for cell in cells)
+
+    def take(self, port: str, slot: Slot, nbytes: int, room: int, busy: Collection[Cell]) -> Cell:
+        """A free cell of at least `nbytes`. A new one gets `room`."""
+        cells = self._by_port[port, slot.backend, slot.factory.id]
+        idle = [cell for cell in cells if cell not in busy]
+        if len(cells) >= _MOST_CELLS and idle and all(cell.values for cell in idle):
+            for value in list(idle[-1].values):
+                value.fetch()
+                value.move_to(None)
+        free = [cell for cell in idle if not cell.values]
+        for cell in free:
+            if cell.nbytes >= nbytes:
+                return cell
+        with self._executable.lock:
+            for cell in free:
+                self._before_freeing()
+                cells.remove(cell)
+                cell.manager.release()
+            cells.append(Cell(self._executable, slot, room))
+        return cells[-1]
+
+    def release(self) -> None:
+        while self._by_port:
+            for cell in self._by_port.popitem()[1]:
+                cell.manager.release()
