@@ -59,15 +59,15 @@ class ExecutionContext:
 
     def __init__(self, executable: Executable) -> None:
         self.executable = executable
-        self.arena, self.cells = (
-            Arena(executable.suppliers),
-            Cells(executable, self.forget_programs),
-        )
+        self._segments: dict[Site, list[LoadedSegment]] = defaultdict(list)
+        # No method, since a cycle would keep a closed model's file in memory.
+        self.forget_programs = partial(_forget_programs, self._segments)
+        self.arena = Arena(executable.suppliers)
+        self.cells = Cells(executable, self.forget_programs)
         self.state: dict[str, RunValue] = {}
         self.bindings: weakref.WeakSet[Attached] = weakref.WeakSet()
         self.latest: dict[Site, Variant] = {}
         """The variant that last ran at each site."""
-        self._segments: dict[Site, list[LoadedSegment]] = defaultdict(list)
         self._in_arena: object = None
         self._checked: Shapes | None = None
         self._next_state: dict[str, RunValue] = {}
@@ -163,11 +163,6 @@ class ExecutionContext:
         candidate = candidates[slot.backend] if slot else next(iter(candidates.values()))
         dense = (factory for factory in candidate.factories if factory.dense)
         return slot.factory if slot else next(dense), candidate.backend.wait
-
-    def forget_programs(self) -> None:
-        """Some memory outside the arena is about to go."""
-        for loaded in self.segments:
-            loaded.forget_programs()
 
     def close(self) -> None:
         for binding in list(self.bindings):
@@ -360,6 +355,13 @@ class ExecutionContext:
                 cells[root] = (start and _with_room_after(start, info)) or take(name, root)
             made[name] = RunValue(info).move_to(cells[root])
         return cells
+
+
+def _forget_programs(segments: Mapping[Site, list[LoadedSegment]]) -> None:
+    """Some memory outside the arena is about to go."""
+    for alike in list(segments.values()):
+        for loaded in alike:
+            loaded.forget_programs()
 
 
 def _with_room_after(start: RunValue, info: TensorInfo) -> Cell | None:

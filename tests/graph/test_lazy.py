@@ -96,7 +96,7 @@ def test_large_constants_fold_lazily_to_the_same_bits(op, operands):
     expected = expected[-1] if isinstance(expected, list) else expected
     with armlite.load(network, backends=["reference"]) as model:
         np.testing.assert_array_equal(model.run({})["y"], expected, strict=True)
-        folded = model._build.ready.state.graph.outputs["y"].lazy
+        folded = model._build.known[0].graph.outputs["y"].lazy
     assert folded._operands
     assert_every_part(folded, expected)
 

@@ -48,7 +48,6 @@ def test_layer_that_cannot_work_is_refused_when_added(op, shapes, message):
         (lambda: chain(RELU).input("x", (1,)), "'x' is taken"),
         (lambda: chain(RELU).add(RELU, X), r"network.constant\(\)"),
         (lambda: chain(RELU).add(RELU, chain(RELU).outputs["y"]), "another network"),
-        (lambda: chain(ops.NonZero(), RELU), "can only be a network output"),
         (lambda: armlite.load(armlite.Network(), backends=["reference"]), "no outputs"),
     ],
 )

@@ -177,7 +177,7 @@ def test_queued_work_ends_before_memory_goes_when_a_run_fails():
     with load_on("private", dense(), plugins=[variant(Private, create_workload=explode)]) as model:
         with pytest.raises(ArmliteError, match="ZeroDivisionError"):
             model.run(X)
-        assert model._candidates["private"].backend._queue == []
+        assert model._executable.candidates["private"].backend._queue == []
 
 
 def test_mapped_descriptor_is_synced_around_each_use(backend, monkeypatch):
@@ -191,6 +191,7 @@ def test_mapped_descriptor_is_synced_around_each_use(backend, monkeypatch):
     monkeypatch.setattr(fcntl, "ioctl", ioctl)
     allocator = Custom(memfd, source=MemorySource.DMA_BUF)
     with load_on(backend, chain(RELU), allocators={backend: allocator}) as model:
+        model.run(X)
         model.run(X)
     start, end = (0x40086200, 0b011), (0x40086200, 0b111)
     assert calls == [start, end, start, end]

@@ -15,7 +15,7 @@ def transposes(network, **keywords):
     with armlite.Runtime() as runtime:
         layers = runtime.optimize(
             network, backends=["reference"], **keywords
-        )._build.ready.state.graph.layers
+        )._build.known[0].graph.layers
     return [layer for layer in layers if isinstance(layer.op, ops.Transpose)]
 
 

@@ -60,7 +60,7 @@ CASES = {
 
 
 def floats_in_memory(model):
-    steps = model._residents.current.schedule.steps
+    steps = model._latest.segments[0].schedule.steps
     return [s.tensor for step in steps for s in step.outputs if s.tensor.info.dtype.itemsize > 1]
 
 
@@ -79,7 +79,7 @@ def test_pattern_runs_on_integers(name, backend):
 
 def test_every_convolution_of_a_qdq_model_is_an_integer_one():
     with load_on("reference", model_path("fastestdet_coco_352_qdq")) as model:
-        layers = model._residents.latest.state.graph.layers
+        layers = model._compiled[0].state.graph.layers
     convolutions = [x for x in layers if isinstance(x.op, ops.Conv2d | ops.DepthwiseConv2d)]
     assert len(convolutions) >= 70
     assert {layer.inputs[0].info.dtype.itemsize for layer in convolutions} == {1}

@@ -185,7 +185,8 @@ def test_camera_frame_feeds_a_float_model(backend, kind):
     counting = armlite.TrackingAllocator()
     with load_on(backend, chain(NEG, shape=SHAPE), allocators={backend: counting}) as model:
         binding = model.bind(frame)
-        assert {r.backend for r in binding._conversions[0]._model.placement} == {backend}
+        converter, _ = binding._ports._conversions["x"]
+        assert {r.backend for r in converter.context.executable.build.placement} == {backend}
         model.run(frame)
         steady = counting.allocations
         for results in (binding.run(), model.run(frame)):

@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from armlite.runtime.lanes import Turns
 
 import armlite
 from armlite import ArmliteError, ShapeRange, ops
+from armlite.runtime.pool import ContextPool
 from support.backends import variant
 from support.models import model_path, tflite_oracle
 from support.networks import RELU, X, chain, dense, load_on
@@ -79,13 +79,13 @@ def test_bindings_run_side_by_side():
     np.testing.assert_array_equal(outputs, [X, X + 1])
 
 
-def test_threads_that_bind_at_once_get_a_lane_each(monkeypatch):
-    barrier, real = threading.Barrier(2), Turns.take
+def test_threads_that_bind_at_once_get_a_context_each(monkeypatch):
+    barrier, real = threading.Barrier(2), ContextPool.take
     with load_on("reference", dense(), max_concurrency=2) as model, monkeypatch.context() as patch:
-        patch.setattr(Turns, "take", lambda *given: (barrier.wait(WAIT), real(*given))[1])
+        patch.setattr(ContextPool, "take", lambda *given: (barrier.wait(WAIT), real(*given))[1])
         with ThreadPoolExecutor(2) as pool:
             one, other = pool.map(model.bind, [X, X])
-        assert one._lane is not other._lane
+        assert one._ports.context is not other._ports.context
 
 
 def test_inputs_are_consumed_and_close_finishes_what_was_started():

@@ -183,7 +183,7 @@ def work():
 threading.Thread(target=work, daemon=True).start()
 running.wait()
 free = counting.free
-counting.free = lambda block: (free(block), print("freed", model._turns._holders))
+counting.free = lambda block: (free(block), print("freed", model._pool._holders))
 model.run_async(X).add_done_callback(lambda future: print(future.result()["y"].sum()))
 """)
     assert printed.splitlines() == [str(DENSE_OF_X.sum()), *["freed {}"] * 3]

@@ -9,10 +9,12 @@ from PIL import Image, ImageDraw
 
 import armlite
 from armlite import ArmliteError, ShapeRange, ops
+from armlite.backend import Capabilities
 from armlite.graph.composite import Composite
 from armlite.testing.allocators import PoisonedAllocator
 from armlite.testing.comparison import assert_close
-from support.backends import taking
+from armlite_backends.reference import ReferenceBackend
+from support.backends import taking, variant
 from support.models import model_path, photo_path
 from support.networks import ADD, RELU, chain, load_on
 from support.onnx_files import from_text
@@ -60,10 +62,10 @@ def test_open_model_just_runs(backend):
             model.run(noise((2, 3)))
 
 
-def test_each_shape_is_specialized_once_and_the_cache_is_bounded(caplog):
+def test_plugin_is_asked_once_for_each_shape_and_the_cache_is_bounded(caplog):
     tracking = armlite.TrackingAllocator(armlite.AlignedAllocator())
-    network = small_convnet()
-    with load_on("reference", network, allocators={"reference": tracking}) as model:
+    plain = variant(ReferenceBackend, id="plain", capabilities=Capabilities())
+    with load_on("plain", small_convnet(), plugins=[plain], allocators={"plain": tracking}) as model:
         with caplog.at_level(logging.INFO, "armlite"):
             for shape in SHAPES * 2:
                 model.run(noise(shape))
@@ -71,9 +73,20 @@ def test_each_shape_is_specialized_once_and_the_cache_is_bounded(caplog):
         weights = model.memory.constant_bytes
         for size in range(1, 30):
             model.run(noise((1, size, 2, 3)))
-        assert tracking.allocations - tracking.frees == 8 + 1
+        assert len(model._executable.variants) <= 8
+        assert tracking.allocations - tracking.frees == 2
         assert model.memory.constant_bytes == weights
     assert not tracking.leaks
+
+
+def test_new_shapes_are_not_compiled_once_their_sizes_are_symbols(caplog):
+    network = small_convnet()
+    inputs = [noise((2, size, 50 - size, 3)) for size in range(20, 36)]
+    expected = [at_one_shape(network, x) for x in inputs]
+    with load_on("reference", network) as model, caplog.at_level(logging.INFO, "armlite"):
+        for x, right in zip(inputs, expected, strict=True):
+            assert_close(model.run(x), right)
+    assert caplog.text.count("specializing") == 2
 
 
 def test_binding_keeps_its_shape_alive():
@@ -134,12 +147,12 @@ def test_range_compiles_and_allocates_only_at_load(backend, target, built):
             model.run(noise((1, 21, 8, 3)))
 
 
-def test_idle_shapes_give_up_their_memory_to_a_new_one():
+def test_all_shapes_share_one_block_and_outlive_a_refusal_to_enlarge_it():
     class Pool:
-        room = 3
+        room = 1
 
         def allocate(self, nbytes, alignment):
-            if not self.room:
+            if not self.room or nbytes > 4096:
                 return None
             self.room -= 1
             return bytearray(nbytes)
@@ -153,9 +166,10 @@ def test_idle_shapes_give_up_their_memory_to_a_new_one():
             assert model.run(np.ones(length, np.float32))["y"].sum() == length
         bindings = [model.bind(noise(length)) for length in (7, 8)]
         with pytest.raises(ArmliteError, match="no room"):
-            model.run(noise(9))
+            model.run(noise(2000))
         assert bindings[0].run()["y"].shape == (7,)
-    assert pool.room == 3
+        assert model.run(noise(400))["y"].shape == (400,)
+    assert pool.room == 1
 
 
 def test_memory_of_a_range_is_reported_in_plain_integers():
@@ -176,10 +190,19 @@ def test_mistake_that_no_shape_can_mend_is_an_error_at_load(keywords, message):
         load_on("reference", chain(RELU, shape=(None,)), **keywords)
 
 
-def test_network_that_fails_at_every_trial_shape_is_warned_of(caplog):
+def test_network_that_only_some_sizes_suit_is_known_at_load(caplog):
     with load_on("reference", chain(ops.Reshape(shape=(-1, 11)), shape=(None,))) as model:
-        assert "none of the trial shapes" in caplog.text
+        assert not caplog.text
+        assert model.outputs["y"].shape == (None, 11)
         assert model.run(noise(22))["y"].shape == (2, 11)
+
+
+def test_network_that_no_size_suits_is_warned_of(caplog):
+    network = chain(ops.Reshape(shape=(-1, 2)), ops.Reshape(shape=(3,)), shape=(None,))
+    with load_on("reference", network) as model:
+        assert "works at none of the sizes" in caplog.text
+        with pytest.raises(ArmliteError, match="'layer1'.*cannot take the shape"):
+            model.run(noise(4))
 
 
 def test_failed_first_run_leaves_no_state():
