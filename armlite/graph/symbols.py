@@ -299,6 +299,14 @@ class Size(_Integer):
             int(other) if isinstance(other, Size) and other._symbols is not self._symbols else other
         )
 
+    def usual_values(self) -> SizeValues:
+        """Of all the sizes of its network, for timing a kernel while that is being compiled.
+
+        They are those at `opt`, or the traced ones if `opt` breaks a condition.
+        """
+        symbols = self._symbols
+        return symbols.values([size.opt for size in symbols.given]) or symbols.traced_values()
+
     def bit_length(self) -> int:
         return int(self).bit_length()
 

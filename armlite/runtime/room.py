@@ -1,10 +1,14 @@
 """How many bytes a segment's tensors are given, when their sizes change from run to run."""
 
+import itertools
 import math
 import operator
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 from armlite.graph.symbols import Size, SizeValues
+from armlite.memory.handles import Storage
 from armlite.memory.planner import Request, peak_live_bytes
 from armlite.optimizer.schedule import Slot
 
@@ -14,15 +18,18 @@ _SMALL_ARENA = 32 * 2**20  # Up to here it may grow by more.
 
 
 class Room:
-    """For the tensors with those `lifetimes`. Equal expressions are worked out once."""
+    """For the tensors with those `lifetimes`. An image gets room on each side."""
 
     def __init__(self, lifetimes: Mapping[Slot, tuple[int, int]], sizes: SizeValues | None) -> None:
         varying = [slot for slot in lifetimes if isinstance(slot.storage.nbytes, Size)]
         self._lifetimes, self._sizes = lifetimes, sizes
-        self._index = {slot: index for index, slot in enumerate(varying)}
-        self._expressions = [slot.storage.nbytes for slot in varying]
+        self._index: dict[Slot, int] = {}
+        self._expressions: list[int] = []
+        for slot in varying:
+            self._index[slot] = len(self._expressions)
+            self._expressions += [slot.storage.nbytes, *_sizes_in(slot.storage.key)]
         self._needed = sizes.evaluator(self._expressions) if sizes else tuple
-        self.given: Sequence[int] = [0] * len(varying)
+        self.given: Sequence[int] = [0] * len(self._expressions)
 
     @property
     def suffices(self) -> bool:
@@ -32,6 +39,13 @@ class Room:
         if slot not in self._index:
             return int(slot.storage.nbytes)
         return (self.given if given is None else given)[self._index[slot]]
+
+    def storage(self, slot: Slot, given: Sequence[int]) -> Storage:
+        """With the numbers that are `given` for its bytes, and for each `Size` in its key."""
+        if slot not in self._index:
+            return replace(slot.storage, nbytes=int(slot.storage.nbytes))
+        numbers = (given[index] for index in itertools.count(self._index[slot]))
+        return replace(slot.storage, nbytes=next(numbers), key=_filled(slot.storage.key, numbers))
 
     def choices(self, numbers: Sequence[int], most: Sequence[int] | None) -> Iterator[list[int]]:
         """What to give, best first. `numbers` are the symbols' values, and `most` their range's."""
@@ -54,3 +68,15 @@ class Room:
     def _peak(self, given: Sequence[int]) -> int:
         spans = self._lifetimes.items()
         return peak_live_bytes(Request(self.nbytes(s, given), 1, *span) for s, span in spans)
+
+
+def _sizes_in(key: Any) -> list[int]:
+    if type(key) is tuple:
+        return [size for item in key for size in _sizes_in(item)]
+    return [key] if isinstance(key, Size) else []
+
+
+def _filled(key: Any, numbers: Iterator[int]) -> Any:
+    if type(key) is tuple:
+        return tuple([_filled(item, numbers) for item in key])
+    return next(numbers) if isinstance(key, Size) else key

@@ -6,6 +6,7 @@
    not be moved whole. The rows of a `pitched` one lie `<name>_pitch` apart, from `<name>_start`:
    they are padded, or part of a concat's result. A tensor with a `ring` has only that many lines in
    memory at a time. An `image` is reached by a pixel and a line, which are given as `at`.
+   An `oversized` one may be wider than its tensor.
 
    `t.stored` is the type in memory, of `t.size` bytes. `t.scalar` and `t.vector` are those in
    registers. They differ for halves, which are computed as floats unless the kernel asks for half
@@ -64,6 +65,11 @@
 
 {% macro texel(t, at, c) -%}
   (int2)({{ at[0] }}, ({{ at[1] }}) * ({{ t.name }}_channels / 4) + (({{ c }}) >> 2))
+{%- endmacro %}
+
+{# The pixel at which the sampler gives that of the tensor, or zeros if `ix` lies beside it. #}
+{% macro sampled(t, ix) -%}
+  {{ "(%s < x_input ? %s : -1)" % (ix, ix) if t.oversized else ix }}
 {%- endmacro %}
 
 {% macro load(t, row, c, at=none) -%}

@@ -2,7 +2,8 @@
    output lines and pulls in the lines that those need. The tensors in between are never whole: a
    worker keeps a ring of their last few lines, which stays in its core's cache.
 
-   `images` has the positions of the tensors that are no buffers, with whether each is written. #}
+   `images` has the positions of the tensors that are no buffers, with whether each is written.
+   A size is a literal, or the name of one of the `arguments`. #}
 
 {% macro produce(stages, images, after, k, line) %}
   {% set stage = stages[k] %}
@@ -18,17 +19,20 @@
   {% endif %}
     NAME_FROM_DIGEST_{{ k }}(
   {%- for position, band_bytes in stage.arguments -%}
-    t{{ position }}{{ "" if position in images else ", t%d_offset" % position }}{{ " + worker * %dUL" % band_bytes if band_bytes else "" }}, {% endfor -%}
+    t{{ position }}{{ "" if position in images else ", t%d_offset" % position }}{{ "" if not band_bytes else " + worker * %dUL" % band_bytes if band_bytes is number else " + (ulong)worker * " ~ band_bytes }}, {% endfor -%}
     {% for size in stage.sizes %}{{ size }}, {% endfor %}{{ line }});{{ after }}
 {%- endmacro %}
 
-{% macro parameters(tensors, images) %}
+{% macro parameters(tensors, images, arguments) %}
 {% for position in range(tensors) %}
   {% if position in images %}
     {{ "__write_only" if images[position] else "__read_only" }} image2d_t t{{ position }}
   {%- else %}
     __global uchar *t{{ position }}, const ulong t{{ position }}_offset
   {%- endif %}{{ "" if loop.last else "," }}
+{% endfor %}
+{% for index in range(arguments) %}
+    , const int size{{ index }}
 {% endfor %}
 {% endmacro %}
 

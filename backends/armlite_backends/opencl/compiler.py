@@ -29,7 +29,9 @@ from armlite_backends.opencl.passes.storage import choose_images, find_unaligned
 from armlite_backends.opencl.passes.winograd_budget import largest_steps
 from armlite_backends.opencl.targets import selection
 
-CAPABILITIES = Capabilities(dtypes=tuple(C_TYPES), float16=True, asynchronous=True)
+CAPABILITIES = Capabilities(
+    dtypes=tuple(C_TYPES), float16=True, asynchronous=True, run_time_sizes=True
+)
 
 Build = Callable[[Sequence[Plan]], tuple[list[Plan], dict[str, str]]]
 Tune = Callable[[list[Chain], Setting], tuple[list[Chain], Setting]]

@@ -6,13 +6,14 @@
 {% endfor %}
 
 {{ pieces.function("NAME_FROM_DIGEST") }}(
-{{ chain.parameters(tensors, images) }}    , const int worker) {
+{{ chain.parameters(tensors, images, arguments) }}    , const int worker) {
 {{ chain.band(stages, images, lines, workers) -}}
 }
 
-{% set arguments -%}
+{% set passed -%}
   {% for position in range(tensors) %}t{{ position }}, t{{ position }}_offset{{ "" if loop.last else ", " }}{% endfor %}
+  {%- for index in range(arguments) %}, size{{ index }}{% endfor %}
 {%- endset %}
 {# PoCL hands its first thread one work-item more than an even share. With every other one idle, no
    thread gets two bands. #}
-{{ pieces.kernel("NAME_FROM_DIGEST", chain.parameters(tensors, images), arguments, spacing=2) }}
+{{ pieces.kernel("NAME_FROM_DIGEST", chain.parameters(tensors, images, arguments), passed, spacing=2) }}

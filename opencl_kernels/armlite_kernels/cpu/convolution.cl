@@ -83,7 +83,7 @@
   {% endif %}
       __global const {{ x.stored }} *pixels = x + {{ access.line(x, "line / y_output * y_input + (outside ? 0 : iy)") }} * x_input * x_channels + first_channel;
   {% if runs %}
-      if ({{ "!outside && left >= 0 && right + %d < x_input" % (1 if quads and quads.tail else 0) if padding is defined else "true" }}) {
+      if ({{ "!outside && left >= 0 && right + %d < x_input" % (1 if quads and quads.tail else 0) if has_edges else "true" }}) {
         // When the taps of a row are neighbours in memory, they make one long run.
         for (int kx = 0; kx < x_taps; kx += taps_per_run) {
           const int weight_row = block * block_rows + (ky * x_taps + kx) * depth;
@@ -93,7 +93,7 @@
         continue;
       }
   {% endif %}
-  {% if padding is defined %}
+  {% if has_edges %}
       #pragma unroll 1
       for (int kx = 0; kx < x_taps; ++kx) {
         const int weight_row = block * block_rows + (ky * x_taps + kx) * depth;
@@ -101,7 +101,7 @@
         #pragma unroll
         for (int i = 0; i < {{ tile_pixels }}; ++i) {
           const int ix = left + i * x_stride + kx * x_dilation;
-          starts[i] = !outside && ix >= 0 && ix < x_input ? pixels + ix * x_channels : padding;
+          starts[i] = !outside && ix >= 0 && ix < x_input ? pixels + ix * x_channels : {{ "padding" if padding is defined else "pixels" }};
         }
 {{ accumulate("depth", input("starts[i]", true)) }}
       }

@@ -6,7 +6,7 @@
 {% endfor %}
 
 __kernel void NAME_FROM_DIGEST(
-{{ chain.parameters(tensors, images) }}) {
+{{ chain.parameters(tensors, images, arguments) }}) {
   const int worker = get_group_id(0);
 {{ chain.band(stages, images, lines, workers, " barrier(CLK_GLOBAL_MEM_FENCE);") -}}
 }

@@ -78,7 +78,7 @@
 
 {% macro input(i, count) -%}
   {% if x.image -%}
-    {{ "sample" if outside[i] else "read" }}_{{ vectors.name(x) }}(x, (int2)(ix + {{ i }} * {{ spacing }}, at))
+    {{ "sample" if outside[i] else "read" }}_{{ vectors.name(x) }}(x, (int2)({{ access.sampled(x, "ix + %d * %s" % (i, spacing)) }}, at))
   {%- else -%}
     {% set offset = "at + %du * %s * %s * %d" % (i, spacing, access.pitch(x), x.size) %}
     {# A pixel that is outside reads the tensor's first one. `at` itself may then have wrapped. #}

@@ -17,7 +17,7 @@
     {% set bytes = access.load_from(x, vectors.address(x, access.index_of(x, "%s * x_input + %s" % (access.line(x, "in_line"), ix), "c")), "c", convert=false) %}
     {{- "convert_%s((uint4)(as_uint(%s) ^ %#xu) >> (uint4)(0, 8, 16, 24) & 0xffu) - (%s)(%d)" % (x.vector, bytes, flip * 0x01010101, x.vector, x.zero_point + flip) }}
   {%- elif x.image and column.may_be_outside -%}
-    sample_{{ vectors.name(x) }}(x, {{ access.texel(x, (ix, "in_line"), "c") }})
+    sample_{{ vectors.name(x) }}(x, {{ access.texel(x, (access.sampled(x, ix), "in_line"), "c") }})
   {%- else -%}
     {{ access.load_pixel(x, ix, "in_line", "c") }}
   {%- endif %}

@@ -32,7 +32,7 @@
     {% for column in range(side) %}
       {% set ix = "left + %d - x_before" % column %}
       {% if x.image %}
-      mixed{{ column }} += factor * sample_{{ vectors.name(x) }}(x, {{ access.texel(x, (ix, "in_line"), "c") }});
+      mixed{{ column }} += factor * sample_{{ vectors.name(x) }}(x, {{ access.texel(x, (access.sampled(x, ix), "in_line"), "c") }});
       {% else %}
       if ((uint)({{ ix }}) < x_input) mixed{{ column }} += factor * {{ access.load_pixel(x, ix, "in_line", "c") }};
       {% endif %}

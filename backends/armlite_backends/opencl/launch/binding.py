@@ -2,6 +2,8 @@
 
 import logging
 import math
+import struct
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,8 +12,11 @@ import pyopencl as cl
 
 from armlite_backends.opencl.launch.plan import FIXED_LANES, Grid, Launch
 from armlite_backends.opencl.launch.programs import Programs
+from armlite_backends.opencl.memory.tables import TableHandle
+from armlite_backends.opencl.sizes import is_symbolic
 
 _ANYWHERE = "ANYWHERE"  # See gpu/vectors.cl.
+_pack_int = struct.Struct("i").pack
 
 
 class Call(NamedTuple):
@@ -20,16 +25,62 @@ class Call(NamedTuple):
     what: str
 
 
-class Bound(NamedTuple):
+class Bound(ABC):
+    """If it has `sizes` or `tables`, it is ready only after `update`."""
+
     kernel: cl.Kernel
     total: tuple[int, ...]
     group: tuple[int, ...]
     what: str
-    kept: object = None
-    """A kernel does not keep its arguments alive."""
+    sizes: Sequence[int] = ()
+    """The numbers that a run decides."""
+    tables: Sequence[TableHandle] = ()
+
+    @abstractmethod
+    def update(self, values: Sequence[int]) -> None:
+        """Take the present values of `sizes`, and the present buffers of `tables`."""
 
 
-def bind(device: cl.Device, programs: Programs, call: Call) -> Bound:
+class BoundKernel(Bound):
+    def __init__(self, device: cl.Device, programs: Programs, call: Call) -> None:
+        launch, handles, self.what = call
+        self.kernel, self._grid = _kernel_for(programs, call), launch.grid
+        self._table_positions: dict[int, TableHandle] = {}
+        self._first_size = 0
+        for handle in handles:
+            if isinstance(handle, TableHandle):
+                self._table_positions[self._first_size] = handle
+                arguments: tuple[Any, ...] = (None, np.uint64(0))
+            else:
+                arguments = handle.kernel_arguments()
+            for argument in arguments:
+                self.kernel.set_arg(self._first_size, argument)
+                self._first_size += 1
+        # A kernel that needs many registers has a lower limit than its device.
+        limit = self.kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
+        self.group = _shrunk(launch.grid, limit, device.max_work_item_sizes)
+        self.tables = list(self._table_positions.values())
+        self._arguments: Sequence[int | None] = [None] * len(launch.sizes)
+        numbers = (*launch.sizes, *launch.grid.items)
+        if self.tables or is_symbolic(*numbers):
+            self.sizes = numbers
+        else:
+            self.update(numbers)
+
+    def update(self, values: Sequence[int]) -> None:
+        count, set_argument = len(self._arguments), self.kernel.set_arg
+        # Cleared first, so that an interrupted update is done again in full.
+        old, self._arguments = self._arguments, [None] * count
+        for index in range(count):
+            if values[index] != old[index]:
+                set_argument(self._first_size + index, _pack_int(values[index]))
+        for position, table in self._table_positions.items():
+            set_argument(position, table.buffer)
+        self._arguments = values[:count]
+        self.total = self._grid.total(values[count:], self.group)
+
+
+def _kernel_for(programs: Programs, call: Call) -> cl.Kernel:
     launch, handles, what = call
     name, source = launch.name, launch.source
     needs = zip(handles, launch.alignments, strict=True)
@@ -37,14 +88,7 @@ def bind(device: cl.Device, programs: Programs, call: Call) -> Bound:
         logging.getLogger("armlite").info("%s gets a slower kernel to reach its buffers", what)
         name = f"anywhere_{name}"
         source = f"#define {_ANYWHERE}\n" + source.replace(launch.name, name)
-    kernel = programs.kernel(name, source)
-    arguments = [argument for handle in handles for argument in handle.kernel_arguments()]
-    for position, argument in enumerate([*arguments, *map(np.int32, launch.sizes)]):
-        kernel.set_arg(position, argument)
-    # A kernel that needs many registers has a lower limit than its device.
-    limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
-    group = _shrunk(launch.grid, limit, device.max_work_item_sizes)
-    return Bound(kernel, launch.grid.total(group), group, what)
+    return programs.kernel(name, source)
 
 
 def _shrunk(grid: Grid, most: int, most_along: Sequence[int]) -> tuple[int, ...]:

@@ -1,8 +1,13 @@
 """The payload of a fused group: plain data that says which kernels to launch, and on what."""
 
 import json
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
+
+from numpy.typing import NDArray
+
+from armlite.backend import SizeValues
 
 LAYOUT = 2
 """Raise it when a plan's fields, or the way that they are run, change."""
@@ -12,6 +17,9 @@ FIXED_LANES = 16
 
 IMAGE = 0
 """In place of an alignment."""
+
+Table = Callable[[SizeValues], NDArray[Any]]
+"""Works out, on the host, an operand that follows from a run's sizes alone."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,26 +31,31 @@ class Grid:
     lane_axis: int | None = None
     """The axis along which work-items cooperate. There, `items` counts work-groups."""
 
-    def total(self, group: tuple[int, ...]) -> tuple[int, ...]:
-        """The work-items to launch in groups of this size."""
+    def total(self, items: Sequence[int], group: tuple[int, ...]) -> tuple[int, ...]:
+        """The work-items to launch in groups of this size, for the present values of `items`."""
         return tuple(
             size * (count if axis == self.lane_axis else -(-count // size))
-            for axis, (count, size) in enumerate(zip(self.items, group, strict=True))
+            for axis, (count, size) in enumerate(zip(items, group, strict=True))
         )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Launch:
+    """Its sizes, its grid's items and its pieces may each be a `Size`."""
+
     name: str
     source: str
     tensors: tuple[int, ...]
-    """Positions in the layer's inputs, outputs and scratch, taken as one list."""
+    """Positions in the layer's inputs, outputs and scratch, taken as one list. `~i` is table i."""
     alignments: tuple[int, ...]
     """For each tensor, the bytes to which the source takes it to be aligned."""
     sizes: tuple[int, ...]
     grid: Grid
     pieces: int
     """How many parts of the work can run side by side."""
+    tables: tuple[Table, ...] = ()
+    copies_start: bool = False
+    """It only copies its first tensor to the start of its second, which may be the same bytes."""
     program: str = ""
     """The name under which the kernel cache may have its binary."""
     function: int | None = None

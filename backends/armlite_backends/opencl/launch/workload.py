@@ -3,16 +3,19 @@
 import functools
 import itertools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
-import pyopencl as cl
 
 from armlite.backend import ProfileEvent, WorkloadContext
 from armlite_backends.opencl.driver.kernel_timer import KernelTimer
 from armlite_backends.opencl.driver.stream import Stream
-from armlite_backends.opencl.launch.binding import Bound, Call, bind
-from armlite_backends.opencl.launch.plan import Plan
+from armlite_backends.opencl.launch.binding import Bound, BoundKernel, Call
+from armlite_backends.opencl.launch.launcher import Launcher
+from armlite_backends.opencl.launch.plan import Launch, Plan
 from armlite_backends.opencl.launch.programs import Programs
+from armlite_backends.opencl.memory.buffer_memory import BufferHandle
+from armlite_backends.opencl.memory.tables import TableHandle
 from armlite_backends.opencl.targets.cpu import batch
 
 
@@ -23,6 +26,7 @@ class Workload:
         self._stream, self._programs, self._context = stream, programs, context
         self.plan: Plan = plan or context.payload
         self.what = f"layer {context.layer}"
+        self._calls = [c for c in map(self._call, self.plan.launches) if not _is_needless(c)]
         self.batched = not all(launch.function is None for launch in self.plan.launches)
         self.batched |= self.plan.batched and not self.plan.launches
         if not self.batched:  # A batched one is likely to be joined.
@@ -30,29 +34,45 @@ class Workload:
 
     @functools.cached_property
     def _bound(self) -> list[Bound]:
-        return _bind(self._stream, self._programs, self._calls())
+        return _bind(self._stream, self._programs, self._calls)
+
+    @functools.cached_property
+    def _launch(self) -> Launcher:
+        return self._launcher(self._bound)
 
     def __call__(self) -> None:
-        _enqueue(self._stream, self._bound, self.plan.flush_interval)
+        self._launch()
         if self.plan.counted_axis is not None:
             self._report_shape(self.plan.counted_axis)
 
     def profile(self, timer: KernelTimer) -> list[ProfileEvent]:
         """Run on the timer's queue, and give the time of each kernel."""
         self._stream.wait()
-        apart = [b for call in self._calls() for b in _bind(self._stream, self._programs, [call])]
+        apart = [self._launcher(_bind(self._stream, self._programs, [c])) for c in self._calls]
+        launches = [
+            (call.launch.name, launch[:3])
+            for call, launcher in zip(self._calls, apart, strict=True)
+            for launch in launcher.launches()
+        ]
         self._stream.admit_new_kernels()
-        times = timer.seconds([(b.kernel, b.total, b.group) for b in apart], self.what)
+        times = timer.seconds([launch for _, launch in launches], self.what)
         if self.plan.counted_axis is not None:
             self._report_shape(self.plan.counted_axis)
         return [
-            ProfileEvent(name=launch.name, seconds=seconds)
-            for launch, seconds in zip(self.plan.launches, times, strict=True)
+            ProfileEvent(name=name, seconds=seconds)
+            for (name, _), seconds in zip(launches, times, strict=True)
         ]
 
-    def _calls(self) -> list[Call]:
-        handles = [*self._context.inputs, *self._context.outputs, *self._context.scratch]
-        return [Call(x, [handles[i] for i in x.tensors], self.what) for x in self.plan.launches]
+    def _launcher(self, bound: Sequence[Bound]) -> Launcher:
+        return Launcher(self._stream, bound, self.plan.flush_interval, self._context.sizes)
+
+    def _call(self, launch: Launch) -> Call:
+        context = self._context
+        handles: list[Any] = [*context.inputs, *context.outputs, *context.scratch]
+        for table in reversed(launch.tables):
+            assert context.sizes is not None
+            handles.append(TableHandle(self._stream.context, table, context.sizes))
+        return Call(launch, [handles[position] for position in launch.tensors], self.what)
 
     def _report_shape(self, axis: int) -> None:
         (output,), count = self._context.outputs, 0
@@ -73,23 +93,21 @@ def join(
     bound: list[Bound] = []
     for batched, group in itertools.groupby(workloads, lambda w: w.batched):
         if batched:
-            bound += _bind(stream, programs, [call for w in group for call in w._calls()])
+            bound += _bind(stream, programs, [call for w in group for call in w._calls])
         else:
             bound += [entry for workload in group for entry in workload._bound]
-    return functools.partial(_enqueue, stream, bound, workloads[0].plan.flush_interval)
+    return workloads[0]._launcher(bound)
 
 
-def _enqueue(stream: Stream, bound: Sequence[Bound], flush_interval: int) -> None:
-    if stream.new_kernels:
-        stream.admit_new_kernels()
-    queue, commands, enqueue = stream.queue, stream.pending.commands, cl.enqueue_nd_range_kernel
-    for kernel, total, group, what, _ in bound:
-        commands.append((enqueue(queue, kernel, total, group), what))
-        if flush_interval and len(commands) % flush_interval == 0:
-            queue.flush()
+def _is_needless(call: Call) -> bool:
+    """State that grows in place has its old part where the concat would put it."""
+    if not (call.launch.copies_start and all(isinstance(h, BufferHandle) for h in call.handles)):
+        return False
+    source, target = call.handles
+    return source.memory is target.memory and source.offset == target.offset
 
 
 def _bind(stream: Stream, programs: Programs, calls: Sequence[Call]) -> list[Bound]:
     if any(call.launch.function is not None for call in calls):
         return batch.bind_all(stream, programs, calls)
-    return [bind(stream.device, programs, call) for call in calls]
+    return [BoundKernel(stream.device, programs, call) for call in calls]

@@ -1,12 +1,14 @@
 """Refusing what kernels cannot reach. They index with int, and step a little past the end."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from armlite import ops
 from armlite.backend import Layer
+from armlite_backends.opencl.sizes import is_symbolic
 
 INDEX_LIMIT = 2**30
 _WINDOWED = (ops.Conv2d, ops.DepthwiseConv2d, ops.TransposeConv2d, ops.Pooling2d)
@@ -16,44 +18,47 @@ _MOST_CHANNELS_IN_A_BLOCK = 128
 
 
 def refusal(layer: Layer) -> str | None:
-    for what, count in _counts(layer).items():
+    """Each count is compared with the limit alone, which is all that a `Size` must then keep to."""
+    for what, count in _counts(layer):
         if count > INDEX_LIMIT:
             return f"{what} would reach {count}, and its kernels count only to {INDEX_LIMIT}"
     return None
 
 
-def _counts(layer: Layer) -> dict[str, int]:
+def _counts(layer: Layer) -> Iterator[tuple[str, int]]:
     """The largest numbers that the layer's kernels would work with."""
     op, x, y = layer.op, layer.inputs[0].info, layer.outputs[0].info
-    counts = {"the size of a tensor": max(t.info.size for t in (*layer.inputs, *layer.outputs))}
+    for tensor in (*layer.inputs, *layer.outputs):
+        yield "the size of a tensor", tensor.info.size
     if not y.size:
-        return counts
+        return
     if isinstance(op, _PACKED):
-        channels = y.shape[-1]
-        padded = min(4 * channels, channels + _MOST_CHANNELS_IN_A_BLOCK)
+        channels, weights = y.shape[-1], layer.inputs[1].info.size
+        padded = 4 * channels
+        if not is_symbolic(channels):
+            padded = min(padded, channels + _MOST_CHANNELS_IN_A_BLOCK)
         # Halved, because nothing steps past their end.
-        counts["the size of the packed weights"] = (
-            layer.inputs[1].info.size // channels * padded // 2
-        )
+        yield "the size of the packed weights", weights // channels * padded // 2
     if isinstance(op, ops.Resize):
-        counts["the table of source pixels"] = 2 * sum(op.size)
+        yield "the table of source pixels", 2 * sum(op.size)
     if not isinstance(op, _WINDOWED):
-        return counts
+        return
     rows, columns = op.windows(*(tensor.info for tensor in layer.inputs[:2]))
-    counts["a position in the padded image"] = max(map(_reach, (rows, columns)))
+    for window in (rows, columns):
+        yield from (("a position in the padded image", reach) for reach in _reaches(window))
     if isinstance(op, ops.TransposeConv2d):  # A line has an item for each step of the stride.
-        counts["the number of work-items"] = (
-            y.size // columns.output * (columns.output + columns.stride)
-        )
+        items = y.size // columns.output * (columns.output + columns.stride)
+        yield "the number of work-items", items
     if isinstance(op, ops.Pooling2d):
-        counts["the size of the window"] = rows.taps * columns.taps
+        yield "the size of the window", rows.taps * columns.taps
         if op.kind == "average" and x.dtype.kind != "f":
-            pixels = math.prod(min(w.taps, w.input) for w in (rows, columns))
-            counts["the sum of a window"] = pixels * (int(np.iinfo(x.dtype).max) + 1)
-    return counts
+            pixels = math.prod(
+                w.taps if is_symbolic(w.input) else min(w.taps, w.input) for w in (rows, columns)
+            )
+            yield "the sum of a window", pixels * (int(np.iinfo(x.dtype).max) + 1)
 
 
-def _reach(window: Any) -> int:
+def _reaches(window: Any) -> list[int]:
     """A last tile works out the places of pixels that hang over the end, too."""
-    padded = window.before + max(window.input, window.output) + window.after
-    return int(max(padded + _MOST_PIXELS_IN_A_TILE * window.stride, window.dilation))
+    beyond = window.before + window.after + _MOST_PIXELS_IN_A_TILE * window.stride
+    return [window.input + beyond, window.output + beyond, window.dilation]

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import armlite_kernels
 from armlite import ops
 from armlite.backend import SubgraphView, Substitution, Tensor, TensorInfo
 from armlite_backends.opencl.launch.plan import Launch, Plan
 from armlite_backends.opencl.lowering import LOWERINGS
 from armlite_backends.opencl.lowering.group import Group
-from armlite_backends.opencl.lowering.kernel import PLACEHOLDER, named
+from armlite_backends.opencl.lowering.kernel import PLACEHOLDER, named, render
 from armlite_backends.opencl.lowering.operands import ceil_div
 from armlite_backends.opencl.lowering.setting import Setting
 from armlite_backends.opencl.passes.fusion import head
+from armlite_backends.opencl.sizes import is_symbolic, same, varies
 
 _CACHE_LINE = 64
 
@@ -27,6 +27,13 @@ def line_window(part: SubgraphView) -> Any:
 
 def span(window: Any) -> int:
     return int((window.taps - 1) * window.dilation + 1)
+
+
+def has_chain_sizes(part: SubgraphView) -> bool:
+    """A chain takes each `Size` as an argument, but would be built again for each `Varying`."""
+    tensors = (*part.inputs, *part.outputs)
+    sizes = [size for tensor in tensors for size in tensor.info.shape if varies(size)]
+    return all(map(is_symbolic, sizes)) and not varies(line_window(part).taps)
 
 
 def with_rings(parts: Sequence[SubgraphView], setting: Setting) -> Setting:
@@ -58,25 +65,37 @@ def lower_chain(
     used = dict.fromkeys(tensor for entry in pending for tensor in entry.kernel.tensors)
     inputs = [tensor for tensor in used if tensor not in rings and tensor not in whole.outputs]
     position = {tensor: i for i, tensor in enumerate([*inputs, *whole.outputs, *rings])}
+    sizes: list[int] = []
+
+    def spell(size: int) -> int | str:
+        """A literal, or else the name of an argument. Only a `Size` gets one."""
+        if not is_symbolic(size):
+            return int(size)
+        if not any(same(size, known) for known in sizes):
+            sizes.append(size)
+        return f"size{[same(size, known) for known in sizes].index(True)}"
+
     stages = [
         {
             "source": entry.kernel.stage(f"{PLACEHOLDER}_{index}", entry.work, entry.parameters),
-            "arguments": [(position[t], band_bytes.get(t)) for t in entry.kernel.tensors],
-            "sizes": entry.kernel.arguments,
-            "window": line_window(part),
+            "arguments": [(position[t], spell(band_bytes.get(t, 0))) for t in entry.kernel.tensors],
+            "sizes": [spell(size) for size in entry.kernel.arguments],
+            "window": {field: spell(size) for field, size in vars(line_window(part)).items()},
             "span": span(line_window(part)),
         }
         for index, (part, entry) in enumerate(zip(parts, pending, strict=True))
     ]
+    spelt_lines = spell(lines)
     name, source = named(
         "chain",
-        armlite_kernels.render(
+        render(
             "chain",
             folder=target.templates,
             stages=stages,
             tensors=len(position),
             images={position[t]: t in whole.outputs for t in position if t in setting.images},
-            lines=lines,
+            lines=spelt_lines,
+            arguments=len(sizes),
             workers=workers,
         ),
     )
@@ -87,7 +106,7 @@ def lower_chain(
         source=source,
         tensors=tuple(position.values()),
         alignments=tuple(alignments.get(tensor, 1) for tensor in position),
-        sizes=(),
+        sizes=tuple(sizes),
         grid=target.chain_grid(workers),
         pieces=workers,
     )

@@ -33,7 +33,7 @@ def convolve(group: Group, layer: Layer) -> None:
     channels, (rows, columns) = weights.info.shape[3], op.windows(x.info, weights.info)
     multiplier, taps = channels // x.info.shape[3], rows.taps * columns.taps
     sums, (x_zero, weights_zero) = sum_type(layer), op.zero_points
-    halves = taps <= _MOST_TAPS_IN_HALVES and weights.is_constant and group.in_halves([x], y)
+    halves = weights.is_constant and taps <= _MOST_TAPS_IN_HALVES and group.in_halves([x], y)
     if halves and stored_type(weights, group.setting) == np.float16:
         sums = "float16"
 
@@ -56,7 +56,7 @@ def convolve(group: Group, layer: Layer) -> None:
     )
     kernel.windows(rows, columns)
     kernel.sizes(channels=channels, multiplier=multiplier, batch=x.info.shape[0])
-    at_once = columns.taps if columns.taps <= _MOST_TAPS_AT_ONCE and not varies(taps) else 1
+    at_once = columns.taps if not varies(taps) and columns.taps <= _MOST_TAPS_AT_ONCE else 1
     overlaps = not varies(columns.output)
     last_tile = columns.output - pixels if overlaps else (tiles - 1) * pixels
     first = "pixels" if texture or group.has_images else "channels"
@@ -65,7 +65,7 @@ def convolve(group: Group, layer: Layer) -> None:
         group.pixel_axes(vectors, tiles, lines, first=first),
         tile_pixels=pixels,
         taps=at_once,
-        whole_rows=at_once == columns.taps and not varies(taps),
+        whole_rows=not varies(taps) and at_once == columns.taps,
         columns=columns_of(columns, at_once, pixels, last_tile),
         overlaps=overlaps,
         has_top_or_bottom=is_padded(rows),
@@ -77,9 +77,11 @@ def convolve(group: Group, layer: Layer) -> None:
 def sum_type(layer: Layer) -> str:
     """Floats multiply faster than integers, and hold a short sum of 8-bit products exactly."""
     x, weights = (tensor.info for tensor in layer.inputs[:2])
+    if x.dtype.kind == "f":
+        return "float32"
     narrow = x.dtype.itemsize == weights.dtype.itemsize == 1
     short = weights.size // weights.shape[3] * 255**2 < 2**24
-    return "float32" if x.dtype.kind == "f" or (narrow and short) else "int32"
+    return "float32" if narrow and short else "int32"
 
 
 def centred(group: Group, weights: Tensor, dtype: str, zero_point: int) -> Tensor:
@@ -114,10 +116,11 @@ def columns_of(window: Any, taps: int, pixels: int, last_tile: int) -> list[Colu
             uses[pixel * window.stride + tap * window.dilation].append((pixel, tap))
     last_start = last_tile * window.stride - window.before
     last_start += (window.taps - taps) * window.dilation
+    unknown = varies(window.input, window.before, last_start)
     return [
         Column(
             offset,
-            varies(window.input) or offset < window.before or last_start + offset >= window.input,
+            unknown or offset < window.before or last_start + offset >= window.input,
             uses[offset],
         )
         for offset in sorted(uses)

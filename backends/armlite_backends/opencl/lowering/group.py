@@ -1,6 +1,6 @@
 """One fused group on its way to a substitution."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -9,12 +9,12 @@ import numpy as np
 from armlite import ops
 from armlite.backend import Layer, SubgraphView, Substitution, Tensor, TensorInfo
 from armlite_backends.opencl.elementwise import kind_of
-from armlite_backends.opencl.launch.plan import Plan
+from armlite_backends.opencl.launch.plan import Plan, Table
 from armlite_backends.opencl.lowering.epilogue import Epilogue
 from armlite_backends.opencl.lowering.kernel import Kernel, Work
 from armlite_backends.opencl.lowering.setting import Setting
 from armlite_backends.opencl.passes.fusion import head
-from armlite_backends.opencl.sizes import divides, power_of_two, same
+from armlite_backends.opencl.sizes import divides, power_of_two, same, same_shape, varies
 
 _T = TypeVar("_T")
 _MOST_STEPS_IN_HALVES = 3  # Each may round once more.
@@ -24,6 +24,7 @@ class Pending(NamedTuple):
     kernel: Kernel
     work: Work
     parameters: dict[str, Any]
+    copies_start: bool
 
 
 class Group:
@@ -48,11 +49,35 @@ class Group:
         self.outputs = first.outputs if first.op.output_count > 1 else part.outputs
         self.pending: list[Pending] = []
         self._scratch: list[Tensor] = []
+        self._tables: dict[Tensor, Table] = {}
 
     def choose(self, name: str, candidates: Iterable[_T]) -> _T:
         """The first of the candidates, which must all be right, unless another was found faster."""
         self.offers[name] = offered = list(dict.fromkeys(candidates))
         return self._chosen[name] if self._chosen.get(name) in offered else offered[0]
+
+    def choose_packing(
+        self,
+        name: str,
+        weights: Tensor,
+        candidates: Sequence[_T],
+        packing: Callable[[_T], Hashable],
+        most: int | None = None,
+    ) -> _T:
+        """As `choose` among the first `most`, for a choice that decides how `weights` are packed.
+
+        Where sizes vary, the default is the best that packs them as an earlier variant of the
+        network did, so that they are held once.
+        """
+        if not weights.is_constant:
+            return self.choose(name, candidates[:most])
+        key, default = ("packing", name, weights), candidates[0]
+        if varies(self.outputs[0].info.size):
+            held = self.remember(key, lambda: packing(candidates[0]))
+            default = next((c for c in candidates if packing(c) == held), default)
+        chosen = self.choose(name, [default, *candidates[:most]])
+        self.remember(key, lambda: packing(chosen))
+        return chosen
 
     def computes(self, tensor: Tensor) -> bool:
         return tensor in head(self.part).outputs
@@ -76,7 +101,7 @@ class Group:
     def moves_whole(self, width: int, channels: int) -> bool:
         """Whether vectors of `width`, which is more than a texel, suit its tensors' rows."""
         tensors = (t for t in (*self.part.inputs, *self.outputs) if not t.is_constant)
-        alike = [tensor for tensor in tensors if tensor.info.shape[-1:] == (channels,)]
+        alike = [tensor for tensor in tensors if same_shape(tensor.info.shape[-1:], (channels,))]
         padded = bool(alike) and all(tensor in self.setting.padded for tensor in alike)
         whole = padded or divides(width, channels) or not divides(4, channels)
         return whole and not self.has_images
@@ -119,6 +144,11 @@ class Group:
     def scratch(self, info: TensorInfo) -> Tensor:
         self._scratch.append(Tensor("scratch", info))
         return self._scratch[-1]
+
+    def table(self, info: TensorInfo, function: Table) -> Tensor:
+        tensor = Tensor("table", info)
+        self._tables[tensor] = function
+        return tensor
 
     def epilogue(
         self,
@@ -191,21 +221,27 @@ class Group:
         lanes: int = 1,
         adjacent_lanes: bool = False,
         local_bytes: int = 32,
+        copies_start: bool = False,
         **parameters: Any,
     ) -> None:
-        """Add a launch. `Work` explains the arguments, and a lone axis is called "item"."""
-        named = {"item": axes} if isinstance(axes, int) else axes
-        self.pending.append(
-            Pending(kernel, Work(named, work, lanes, adjacent_lanes, local_bytes), parameters)
-        )
+        """Add a launch. `Work` and `Launch` explain the arguments. A lone axis is "item"."""
+        named = axes if isinstance(axes, Mapping) else {"item": axes}
+        whole = Work(named, work, lanes, adjacent_lanes, local_bytes)
+        self.pending.append(Pending(kernel, whole, parameters, copies_start))
 
     def substitution(self) -> Substitution:
         used = [tensor for entry in self.pending for tensor in entry.kernel.tensors]
         computed = [tensor for tensor in self.part.inputs if not tensor.is_constant]
         inputs = list(dict.fromkeys([*computed, *(t for t in used if t.is_constant)]))
         position = {t: i for i, t in enumerate([*inputs, *self.outputs, *self._scratch])}
+        position.update((tensor, ~index) for index, tensor in enumerate(self._tables))
         launches = tuple(
-            e.kernel.launch([position[t] for t in e.kernel.tensors], *e[1:]) for e in self.pending
+            replace(
+                kernel.launch([position[t] for t in kernel.tensors], work, parameters),
+                tables=tuple(self._tables.values()),
+                copies_start=copies_start,
+            )
+            for kernel, work, parameters, copies_start in self.pending
         )
         plan = Plan(
             launches=launches,

@@ -17,7 +17,9 @@ _MOST_COMPARISONS = 2**32
 def refusal(layer: Layer) -> str | None:
     x, comparisons = layer.inputs[0].info, 0
     if isinstance(layer.op, ops.TopK):
-        comparisons = x.size * min(8 * layer.op.k, x.shape[layer.op.axis])
+        comparisons = x.size * 8 * layer.op.k
+        if comparisons > _MOST_COMPARISONS:
+            comparisons = min(comparisons, x.size * x.shape[layer.op.axis])
     elif isinstance(layer.op, ops.Scatter):
         comparisons = x.size * layer.inputs[1].info.size
     if comparisons > _MOST_COMPARISONS:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import armlite_kernels
-from armlite.backend import Tensor
+from armlite.backend import Size, Tensor
 from armlite_backends.opencl.launch.plan import IMAGE, Launch
 from armlite_backends.opencl.lowering.operands import (
     C_TYPES,
@@ -20,7 +20,7 @@ from armlite_backends.opencl.lowering.operands import (
 )
 from armlite_backends.opencl.lowering.setting import Setting
 from armlite_backends.opencl.memory.padded import pitch_of
-from armlite_backends.opencl.sizes import common_power, divides, same, varies
+from armlite_backends.opencl.sizes import common_power, divides, for_launch, same, varies
 
 PLACEHOLDER = "NAME_FROM_DIGEST"
 
@@ -55,8 +55,8 @@ class Kernel:
 
     @property
     def arguments(self) -> tuple[int, ...]:
-        """The present values of the sizes that are passed in."""
-        return tuple(int(size) for size in self._sizes.values() if varies(size))
+        """The sizes that are passed in."""
+        return tuple(for_launch(size) for size in self._sizes.values() if varies(size))
 
     def operand(
         self,
@@ -81,7 +81,7 @@ class Kernel:
         A constant matrix can be in a `texture`. One that is read by rows allows us to `pad` them.
         """
         setting, info, width = self.setting, tensor.info, width or self.width
-        pitch = channels = channels or channels_of(info.shape)
+        pitch = channels = channels_of(info.shape) if channels is None else channels
         start, memory, image = 0, tensor, texture or tensor in setting.images
         self.sizes(**{f"{name}_channels": channels})
         if tensor in setting.places:
@@ -119,6 +119,7 @@ class Kernel:
                 converted=info.dtype.kind != "f" and scalar != register_type(info.dtype),
                 zero_point=zero_point,
                 image=image,
+                oversized=image and info.rank == 4 and varies(info.shape[2]),
                 written=written,
                 constant=tensor.is_constant,
                 ring=setting.rings.get(tensor, 0),
@@ -169,7 +170,7 @@ class Kernel:
 
     def _source(self, name: str, work: Work, parameters: Mapping[str, Any]) -> str:
         self.sizes(**{f"{axis}_end": size for axis, size in work.axes.items()})
-        return armlite_kernels.render(
+        return render(
             self.family,
             folder=self.target.templates,
             name=name,
@@ -183,6 +184,12 @@ class Kernel:
             device=self.target.spelling(),
             **{"in_place": False, **{t.name: t for t in self._operands}, **parameters},
         )
+
+
+def render(family: str, **parameters: Any) -> str:
+    """A `Size` that reaches the source as a literal ties the network to its present value."""
+    with Size.text_is_code():
+        return armlite_kernels.render(family, **parameters)
 
 
 def named(family: str, source: str) -> tuple[str, str]:

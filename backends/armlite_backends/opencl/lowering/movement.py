@@ -17,7 +17,7 @@ from armlite_backends.opencl.lowering.operands import (
     dense_steps,
     merge_axes,
 )
-from armlite_backends.opencl.sizes import argument, divides, same, varies
+from armlite_backends.opencl.sizes import argument, divides, is_symbolic, same, same_shape, varies
 
 _MOST_OWN_KERNELS = 4
 
@@ -43,9 +43,11 @@ def _flat_shape(group: Group, info: TensorInfo) -> tuple[int, ...] | None:
     spread = [t for t in tensors if not any(same(t.info.size, n) for n in (1, info.size))]
     if not spread:
         return (info.size,)
-    period = math.lcm(channels, group.target.vector_width(group, info.size))
     by_channel = all(t.is_constant and t.info.shape[-1] == t.info.size for t in spread)
-    fits = by_channel and not varies(channels) and channels < period and divides(period, info.size)
+    if not by_channel or varies(channels):
+        return None
+    period = math.lcm(channels, group.target.vector_width(group, info.size))
+    fits = channels < period and divides(period, info.size)
     return (info.size // period, period) if fits else None
 
 
@@ -58,10 +60,12 @@ def transpose(group: Group, layer: Layer) -> None:
 def take_slice(group: Group, layer: Layer) -> None:
     assert isinstance(layer.op, ops.Slice)
     (x,) = layer.inputs
-    axes = list(zip(layer.op.indices(x.info), dense_steps(x.info.shape), strict=True))
-    start = sum(kept.start * step for kept, step in axes)
-    steps = [kept.step * step for kept, step in axes]
-    gather(group, x, layer.outputs[0], steps, argument(start) if varies(x.info.size) else start)
+    axes = list(zip(layer.op.spans(x.info), dense_steps(x.info.shape), strict=True))
+    start = sum(first * step for (first, _, _), step in axes)
+    steps = [stride * step for (_, _, stride), step in axes]
+    if varies(x.info.size) and not is_symbolic(x.info.size):  # A `Varying` has lost its mark.
+        start = argument(start)
+    gather(group, x, layer.outputs[0], steps, start)
 
 
 def broadcast(group: Group, layer: Layer) -> None:
@@ -133,18 +137,19 @@ def _interleave(
     group: Group, x: Tensor, y: Tensor, shape: Sequence[int], steps: Sequence[int], start: int
 ) -> bool:
     """Launch the kernel for a few planes, if that is what this gather comes to."""
-    if len(shape) not in (2, 3) or varies(*shape, start) or start:
+    if len(shape) not in (2, 3) or varies(shape[-1]) or not same(start, 0):
         return False
     *images, plane, planes = shape
     width = group.target.vector_width(group, plane)
-    if planes > 4 or plane % width or [*steps] != [plane * planes] * len(images) + [1, plane]:
+    in_planes = same_shape(steps, [plane * planes] * len(images) + [1, plane])
+    if planes > 4 or not in_planes or not (varies(plane) or plane % width == 0):
         return False
     kernel = group.kernel("interleave", width)
-    kernel.operand("x", x, channels=width)
-    kernel.operand("y", y, written=True, channels=width)
+    kernel.operand("x", x, channels=width, steps=[plane])
+    kernel.operand("y", y, written=True, channels=width, steps=[plane * planes] * len(images))
     kernel.sizes(plane=plane)
-    axes = {"vector": plane // width, "image": math.prod(images)}
-    group.launch(kernel, axes, work=8 * planes, planes=planes)
+    axes = {"vector": ceil_div(plane, width), "image": math.prod(images)}
+    group.launch(kernel, axes, work=8 * planes, planes=planes, ragged=not divides(width, plane))
     return True
 
 
@@ -202,5 +207,11 @@ def _copy_parts(
             kernel.operand(name, tensor, written=name == "y", channels=length, steps=apart)
             first = offset(first) if tensor is whole else first
             kernel.sizes(**{f"{name}_start": first, f"{name}_pitch": pitch})
-        group.launch(kernel, {"vector": ceil_div(length, kernel.width), "row": rows}, work=2)
+        alike = group.setting.stored(part) == group.setting.stored(whole)
+        group.launch(
+            kernel,
+            {"vector": ceil_div(length, kernel.width), "row": rows},
+            work=2,
+            copies_start=joining and alike and same(start, 0) and same(rows, 1),
+        )
         start += length

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from armlite_backends.opencl.sizes import same, varies
+from armlite_backends.opencl.sizes import is_symbolic, same, varies
 
 C_TYPES = {
     "float32": "float",
@@ -44,6 +44,7 @@ class Operand:
     partial: bool
     pitched: bool
     image: bool
+    oversized: bool
     written: bool
     constant: bool
     ring: int
@@ -64,6 +65,8 @@ def dense_steps(shape: Sequence[int]) -> list[int]:
 
 
 def is_broadcast(size: int, to: int) -> bool:
+    if is_symbolic(size):  # Shape inference has already tied the network to this answer.
+        return size != to
     return size == 1 and not (varies(size) and to == 1)
 
 

@@ -14,7 +14,7 @@ from armlite_backends.opencl.passes.normalizations import Normalization, find_no
 from armlite_backends.opencl.sizes import varies
 
 _MOST_STEPS_OF_A_PLAIN_SUM = 64
-_MOST_CHUNKS = 1024
+_MOST_CHUNKS, _LEAST_CHUNK = 1024, 64
 
 
 def reduce(group: Group, layer: Layer) -> None:
@@ -118,8 +118,13 @@ def non_zero(group: Group, layer: Layer) -> None:
     group.counted_axis = 0 if op.transposed else 1
     if not x.info.size:
         return
-    chunk = max(ceil_div(x.info.size, _MOST_CHUNKS), 64)
-    chunks = ceil_div(x.info.size, chunk)
+    size = x.info.size
+    if varies(size):  # As below, but with no branch, and never fewer chunks for more elements.
+        chunks = _MOST_CHUNKS * size // (size + _MOST_CHUNKS * _LEAST_CHUNK) + 1
+        chunk = ceil_div(size, chunks)
+    else:
+        chunk = max(ceil_div(size, _MOST_CHUNKS), _LEAST_CHUNK)
+        chunks = ceil_div(size, chunk)
     counts = group.scratch(TensorInfo((chunks,), "int32"))
     axes = [f"axis{index}" for index in range(x.info.rank)]
     for counting in (True, False):
@@ -129,8 +134,8 @@ def non_zero(group: Group, layer: Layer) -> None:
         kernel.sizes(chunk=chunk, elements=x.info.size)
         if not counting:
             kernel.operand("y", layer.outputs[0], written=True)
-            for axis, size, unit in zip(axes, x.info.shape, dense_steps(x.info.shape), strict=True):
-                kernel.sizes(**{f"{axis}_size": size, f"{axis}_unit": unit})
+            for axis, side, unit in zip(axes, x.info.shape, dense_steps(x.info.shape), strict=True):
+                kernel.sizes(**{f"{axis}_size": side, f"{axis}_unit": unit})
         group.launch(
             kernel, chunks, chunk, counting=counting, input_axes=axes, transposed=op.transposed
         )

@@ -1,15 +1,19 @@
 """Lowering for pooling and resizing."""
 
+import functools
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from armlite import ops
-from armlite.backend import Layer, Tensor
+from armlite.backend import Layer, SizeValues, Tensor, TensorInfo
 from armlite_backends.opencl.lowering import reduction
 from armlite_backends.opencl.lowering.group import Group
 from armlite_backends.opencl.lowering.kernel import Kernel
 from armlite_backends.opencl.lowering.operands import ceil_div
 from armlite_backends.opencl.lowering.products import is_padded
-from armlite_backends.opencl.sizes import same
+from armlite_backends.opencl.sizes import is_symbolic, same, varies
 
 
 def pooling2d(group: Group, layer: Layer) -> None:
@@ -37,7 +41,9 @@ def pooling2d(group: Group, layer: Layer) -> None:
         count_padding=op.count_padding,
         has_edges=has_edges,
         # A maximum does not mind seeing the pixel at an edge twice.
-        short_rows=columns.taps <= 4 and (op.kind == "max" or not has_edges),
+        short_rows=not varies(columns.taps)
+        and columns.taps <= 4
+        and (op.kind == "max" or not has_edges),
         epilogue=group.epilogue(kernel, halves=halves),
     )
 
@@ -45,16 +51,35 @@ def pooling2d(group: Group, layer: Layer) -> None:
 def resize(group: Group, layer: Layer) -> None:
     op = layer.op
     assert isinstance(op, ops.Resize)
-    _, height, width, _ = layer.inputs[0].info.shape
-    samples = zip(*(op.samples(layer.inputs[0].info, axis) for axis in (0, 1)), strict=True)
-    low, high, shares = map(np.concatenate, samples)
+    x = layer.inputs[0].info
+    (_, height, width, _), (_, rows, columns, _) = x.shape, layer.outputs[0].info.shape
+    plane = TensorInfo((1, height, width, 1), x.dtype)
+    # A factor that is no plain float is a quotient of sizes.
+    follows = is_symbolic(height, width, *op.size) or {*map(type, op.factors or ())} - {float}
+
+    def samples(index: int, info: TensorInfo) -> Tensor:
+        def present(sizes: SizeValues) -> NDArray[Any]:
+            return _samples(*sizes.resolve((op, plane)))[index]
+
+        return (
+            group.table(info, present) if follows else Tensor.constant(_samples(op, plane)[index])
+        )
+
     kernel, axes = _per_vector(group, layer, "resize", "int32" if op.kind == "bilinear" else None)
-    kernel.operand("sources", Tensor.constant(np.stack([low, high], axis=1)), width=2)
+    kernel.operand("sources", samples(0, TensorInfo((rows + columns, 2), "int32")), width=2)
     if op.kind == "bilinear":
-        kernel.operand("shares", Tensor.constant(shares), width=1, channels=1)
-    _, rows, columns, _ = layer.outputs[0].info.shape
+        shares = TensorInfo((rows + columns,), "float32" if x.dtype.kind == "f" else "int32")
+        kernel.operand("shares", samples(1, shares), width=1, channels=1)
     kernel.sizes(y_input=height, x_input=width, y_output=rows, x_output=columns)
     group.launch(kernel, axes, work=16, kind=op.kind, epilogue=group.epilogue(kernel))
+
+
+@functools.lru_cache(maxsize=16)
+def _samples(op: ops.Resize, x: TensorInfo) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The `sources` and `shares` of resize.cl."""
+    both = zip(*(op.samples(x, axis) for axis in (0, 1)), strict=True)
+    low, high, shares = map(np.concatenate, both)
+    return np.stack([low, high], axis=1), shares
 
 
 def _per_vector(

@@ -44,7 +44,7 @@ def multiply(group: Group, product: Product, gpu: tiling.Gpu) -> None:
 
     problem = _problem(group, product, quads, halves, gpu.registers)
     offered = tiling.candidates(problem)
-    pixels, fours = tile = group.choose("tile", offered)
+    pixels, fours = tile = group.choose_packing("tile", weights, list(offered), lambda t: t[1])
     alone = group.setting.rings or varies(depth)  # A lane's share is a literal.
     split = 1 if alone else group.choose("split", offered[tile])
     schedule = tiling.schedule(problem, tile, split)
@@ -123,7 +123,7 @@ def _problem(
         arithmetic=dot if quads else "half" if halves else "word",  # type: ignore[arg-type]
         step=step,
         whole_steps=x in group.setting.padded or divides(step, depth),
-        windowed=any(_outside(product, 4)) or rows.taps * columns.taps > 1,
+        windowed=any(_outside(product, 4)) or not same(rows.taps * columns.taps, 1),
         masked=is_padded(columns) and x not in group.setting.images,
         spare=int(quads is not None and quads.surplus != 0),
         epilogue=group.long_steps,

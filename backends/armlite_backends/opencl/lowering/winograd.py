@@ -68,7 +68,8 @@ def _can_index(layer: Layer, step: int) -> bool:
         layer.inputs[0].info.shape[3],
     )
     padded = 2 * outputs  # At most, as there are enough to fill a vector.
-    return (step + 2) ** 2 * max(tiles * depth, tiles * padded, depth * padded) <= INDEX_LIMIT
+    planes = (tiles * depth, tiles * padded, depth * padded)
+    return all((step + 2) ** 2 * plane <= INDEX_LIMIT for plane in planes)
 
 
 def default_step(layer: Layer, setting: Setting, halves: bool = False) -> int:
@@ -85,11 +86,14 @@ def default_step(layer: Layer, setting: Setting, halves: bool = False) -> int:
 
 
 def choose_step(group: Group, layer: Layer) -> int:
-    """Zero stands for the direct way."""
+    """Zero stands for the direct way, which is the only one in a chain."""
     if not (steps := steps_for(layer)):
         return 0
+    if group.setting.rings:
+        group.remember(("packing", "winograd", layer.inputs[1]), lambda: 0)
+        return 0
     default = default_step(layer, group.setting, _can_use_halves(group, layer))
-    return group.choose("winograd", [default, 0, *steps])
+    return group.choose_packing("winograd", layer.inputs[1], [default, 0, *steps], int)
 
 
 def _can_use_halves(group: Group, layer: Layer) -> bool:

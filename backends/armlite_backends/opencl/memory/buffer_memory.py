@@ -1,6 +1,7 @@
 """OpenCL buffers as armlite memory, and the handles of the tensors in them."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from armlite import ArmliteError
 from armlite.backend import DmaBufMapping, HandleContext, Memory, TensorHandle
 from armlite_backends.opencl.driver.devices import require_same_process
 from armlite_backends.opencl.driver.stream import Stream
+from armlite_backends.opencl.sizes import is_symbolic
 
 Array = NDArray[Any]
 
@@ -66,7 +68,9 @@ class BufferHandle(TensorHandle):
     def suits(self, alignment: int) -> bool:
         """Whether it is so aligned, and an offset of 32 bits reaches all of it."""
         aligned = (self.memory.address + self.offset) % alignment == 0
-        return aligned and self.offset + self.info.nbytes <= 2**32
+        nbytes = self.info.nbytes
+        end = self.memory.buffer.size if is_symbolic(nbytes) else self.offset + nbytes
+        return aligned and end <= 2**32
 
     def kernel_arguments(self) -> tuple[Any, ...]:
         return self.memory.buffer, np.uint64(self.offset)
@@ -88,22 +92,23 @@ class BufferHandle(TensorHandle):
             stream.track(event, "a write")
 
     def map(self, access: str) -> Array:
-        if not self.info.size:
-            return np.empty(self.shape, self.info.dtype)
-        reading = access == "read"
+        shape, dtype, reading = self.shape, self.info.dtype, access == "read"
+        if not (nbytes := math.prod(shape) * dtype.itemsize):
+            self._maps.append(None)
+            return np.empty(shape, dtype)
         flags = cl.map_flags.READ if reading else cl.map_flags.WRITE_INVALIDATE_REGION
         data, _ = cl.enqueue_map_buffer(
-            self.memory.stream.queue, self.memory.buffer, flags, self.offset, self.info.nbytes, "u1"
+            self.memory.stream.queue, self.memory.buffer, flags, self.offset, nbytes, "u1"
         )
         self._maps.append(data.base)
-        array: Array = np.ndarray(self.shape, self.info.dtype, data)
+        array: Array = np.ndarray(shape, dtype, data)
         array.flags.writeable = not reading
         return array
 
     def unmap(self) -> None:
-        if self.info.size:
+        if (mapping := self._maps.pop()) is not None:
             stream = self.memory.stream
-            stream.track(self._maps.pop().release(stream.queue), "an unmap")
+            stream.track(mapping.release(stream.queue), "an unmap")
 
 
 class LentMemory(BufferMemory):

@@ -1,9 +1,11 @@
 """Tensors in RGBA images, where a texel is four channels: a slice.
 
 Pixel x of line y has its slices at (x, y * slices + slice), so a place beside the image is beside
-the tensor too. A matrix of weights has a line of texels for each row.
+the tensor too. A matrix of weights has a line of texels for each row. A tensor whose sizes vary
+lies in the corner of an image that may be larger.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,7 @@ from armlite.backend import (
     TensorInfo,
 )
 from armlite_backends.opencl.driver.stream import Stream
+from armlite_backends.opencl.sizes import is_symbolic, usual
 
 _CHANNELS = {
     "float32": cl.channel_type.FLOAT,
@@ -30,14 +33,22 @@ _CHANNELS = {
 
 def image_storage(info: TensorInfo, largest: tuple[int, int]) -> Storage | None:
     """None unless an image of at most that width and height can hold the tensor."""
-    if info.dtype.name not in _CHANNELS or info.rank not in (2, 4) or info.shape[-1] % 4:
+    if info.dtype.name not in _CHANNELS or info.rank not in (2, 4):
         return None
-    *rows, channels = info.shape
-    size = (
-        (channels // 4, rows[0]) if info.rank == 2 else (rows[2], rows[0] * rows[1] * channels // 4)
-    )
-    fits = all(0 < side <= most for side, most in zip(size, largest, strict=True))
+    if is_symbolic(info.shape[-1]) or info.shape[-1] % 4:
+        return None
+    size = _texels(info.shape)
+    sides = list(zip(size, largest, strict=True))
+    # The usual sizes go first, so that a tensor which stays in a buffer may have any size.
+    fits = all(usual(side) <= most for side, most in sides if is_symbolic(side))
+    fits = fits and all(0 < side <= most for side, most in sides)
     return Storage(nbytes=info.nbytes, key=(size, info.dtype.name)) if fits else None
+
+
+def _texels(shape: Sequence[int]) -> tuple[int, int]:
+    *rows, channels = shape
+    slices = channels // 4
+    return (slices, rows[0]) if len(rows) == 1 else (rows[2], rows[0] * rows[1] * slices)
 
 
 class ImageFactory(HandleFactory):
@@ -55,7 +66,8 @@ class ImageFactory(HandleFactory):
 
     def create_object(self, storage: Storage) -> Memory:
         assert isinstance(storage.key, tuple)
-        size, dtype = storage.key
+        wanted, dtype = storage.key
+        size = tuple(map(min, wanted, self._largest))  # The room to grow may pass the limit.
         texel = cl.ImageFormat(cl.channel_order.RGBA, _CHANNELS[dtype])
         image = cl.create_image(self._stream.context, cl.mem_flags.READ_WRITE, texel, size)
         return _ImageMemory(self._stream, image)
@@ -97,7 +109,7 @@ class _ImageHandle(TensorHandle):
         return array if array.ndim == 2 else array.reshape(*array.shape[:3], -1, 4).swapaxes(2, 3)
 
     def _copy(self, target: Any, source: Any) -> None:
-        whole = {"origin": (0, 0), "region": (self._image.width, self._image.height)}
+        whole = {"origin": (0, 0), "region": _texels(self.shape)}
         self._stream.track(
             cl.enqueue_copy(self._stream.queue, target, source, **whole), "an image copy"
         )

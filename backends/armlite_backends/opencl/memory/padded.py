@@ -78,9 +78,13 @@ class _PaddedHandle(TensorHandle):
         return tuple(self._whole.kernel_arguments())
 
     def read(self, out: NDArray[Any]) -> None:
-        with self._whole.mapped("read") as rows:
+        with self._rows("read") as rows:
             np.copyto(out, rows[:, : out.shape[-1]].reshape(out.shape))
 
     def write(self, array: NDArray[Any]) -> None:
-        with self._whole.mapped("write") as rows:
+        with self._rows("write") as rows:
             rows[:, : array.shape[-1]] = array.reshape(len(rows), -1)
+
+    def _rows(self, access: str) -> Any:
+        self._whole.shape = padded_info(self.info.with_shape(self.shape)).shape
+        return self._whole.mapped(access)

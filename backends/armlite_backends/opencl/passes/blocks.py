@@ -5,10 +5,11 @@ from typing import Any
 
 from armlite import ops
 from armlite.backend import SubgraphView
+from armlite_backends.opencl.lowering.chain import has_chain_sizes
 from armlite_backends.opencl.lowering.operands import ceil_div
 from armlite_backends.opencl.lowering.setting import Setting
 from armlite_backends.opencl.passes.fusion import MOST_TENSORS, Chain, head
-from armlite_backends.opencl.sizes import varies
+from armlite_backends.opencl.sizes import usual
 
 Block = Sequence[SubgraphView]
 
@@ -40,7 +41,7 @@ def find_blocks(view: SubgraphView, parts: Sequence[SubgraphView], setting: Sett
 def band_counts(block: Block) -> list[int]:
     """How many work-groups may share the block's lines, with the default first."""
     batch, height, *_ = head(block[-1]).outputs[0].info.shape
-    return list(dict.fromkeys(ceil_div(batch * height, lines) for lines in _BAND_HEIGHTS))
+    return list(dict.fromkeys(ceil_div(usual(batch * height), lines) for lines in _BAND_HEIGHTS))
 
 
 def as_chain(block: Block, chosen: Mapping[str, Any]) -> Chain:
@@ -61,11 +62,11 @@ def _can_be_stage(part: SubgraphView) -> bool:
         return False
     x, weights, *_ = layer.inputs
     return (
-        (isinstance(layer.op, ops.DepthwiseConv2d) or weights.info.shape[1:3] == (1, 1))
-        and all(tensor.is_constant for tensor in layer.inputs[1:])
+        all(tensor.is_constant for tensor in layer.inputs[1:])
+        and (isinstance(layer.op, ops.DepthwiseConv2d) or weights.info.shape[1:3] == (1, 1))
         and not x.is_constant
         and layer.outputs[0].info.size > 0
-        and not any(varies(tensor.info.size) for tensor in part.inputs)
+        and has_chain_sizes(part)
     )
 
 

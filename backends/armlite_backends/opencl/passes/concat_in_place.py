@@ -60,7 +60,8 @@ def in_turn(
         moved += [len(position) + len(scratch) + index for index in range(len(part.scratch))]
         scratch += part.scratch
         for launch in part.payload.launches:
-            launches.append(replace(launch, tensors=tuple(moved[i] for i in launch.tensors)))
+            tensors = tuple(moved[i] if i >= 0 else i for i in launch.tensors)
+            launches.append(replace(launch, tensors=tensors))
     return Substitution(
         layers=[layer for part in parts for layer in part.layers],
         payload=replace(parts[0].payload, launches=tuple(launches)),

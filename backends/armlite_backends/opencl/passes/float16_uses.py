@@ -12,6 +12,7 @@ from armlite.backend import Layer, SubgraphView, Tensor
 from armlite_backends.opencl.elementwise import kind_of
 from armlite_backends.opencl.lowering.setting import Remember
 from armlite_backends.opencl.passes.float16_range import PRODUCTS, extremes
+from armlite_backends.opencl.sizes import usual
 
 # An outer product or an affine map of coordinates has no more terms than this.
 _MOST_TERMS_OF_A_LIGHT_PRODUCT = 16
@@ -52,8 +53,8 @@ def is_heavy(layer: Layer) -> bool:
     if isinstance(op, ops.BatchMatMul):
         terms = layer.inputs[0].info.shape[-2 if op.transpose_a else -1]
     else:
-        terms = layer.inputs[1].info.size // max(result.shape[-1], 1)
-    return terms > _MOST_TERMS_OF_A_LIGHT_PRODUCT
+        terms = layer.inputs[1].info.size // (result.shape[-1] or 1)
+    return usual(terms) > _MOST_TERMS_OF_A_LIGHT_PRODUCT
 
 
 def _needs_digits(layer: Layer, remember: Remember) -> bool:

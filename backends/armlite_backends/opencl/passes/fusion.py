@@ -7,7 +7,7 @@ from armlite import ops
 from armlite.backend import Layer, SubgraphView, Tensor
 from armlite_backends.opencl.elementwise import kind_of
 from armlite_backends.opencl.passes.normalizations import find_normalizations
-from armlite_backends.opencl.sizes import same, varies
+from armlite_backends.opencl.sizes import same, same_shape, varies
 
 # These may turn into sub-tensors and run no kernel, or have no fixed output to work on.
 _WITHOUT_EPILOGUE = (ops.Reshape, ops.Concat, ops.Split, ops.NonZero, ops.TopK)
@@ -109,10 +109,9 @@ def _can_join(view: SubgraphView, group: list[Layer], layers: list[Layer]) -> bo
 
 def _sizes_passed(operand: tuple[int, ...], result: tuple[int, ...]) -> int:
     """At most. An operand that is broadcast along only some of its rows has three for each axis."""
-    alike = len(operand) == len(result) and all(map(same, operand, result))
+    alike = same_shape(operand, result)
     return 2 if alike or all(same(size, 1) for size in operand[:-1]) else 3 * len(result)
 
 
 def _same_shape(one: Layer, other: Layer) -> bool:
-    a, b = one.outputs[0].info.shape, other.outputs[0].info.shape
-    return a == b and all(map(same, a, b))
+    return same_shape(one.outputs[0].info.shape, other.outputs[0].info.shape)

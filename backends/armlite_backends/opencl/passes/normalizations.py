@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from armlite import ops
 from armlite.backend import Layer, SubgraphView, Tensor
+from armlite_backends.opencl.sizes import same_shape
 
 _SPELLINGS = (["square", "add", "sqrt", "div"], ["square", "add", "rsqrt", "mul"])
 
@@ -39,7 +40,7 @@ def _around(view: SubgraphView, variance: Layer) -> Normalization | None:
     if (
         epsilon is None
         or not in_order
-        or last.outputs[0].info != x.info
+        or not same_shape(last.outputs[0].info.shape, x.info.shape)
         or not _sealed(view, layers)
     ):
         return None

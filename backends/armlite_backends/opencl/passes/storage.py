@@ -10,7 +10,7 @@ from armlite_backends.opencl.lowering.bounds import INDEX_LIMIT
 from armlite_backends.opencl.lowering.setting import Setting
 from armlite_backends.opencl.memory.padded import padded_info
 from armlite_backends.opencl.passes.fusion import head, takes_epilogue
-from armlite_backends.opencl.sizes import common_power, same, varies
+from armlite_backends.opencl.sizes import common_power, same, same_shape, varies
 
 # OpenCL promises eight images for a kernel to write.
 _MOST_WRITTEN_IMAGES = 8
@@ -32,7 +32,7 @@ def choose_images(
 
     def read_as_image(tensor: Tensor, reader: Layer) -> bool:
         if reader.op.elementwise:
-            return reader in able and tensor.info.shape == reader.outputs[0].info.shape
+            return reader in able and same_shape(tensor.info.shape, reader.outputs[0].info.shape)
         return reader in able and tensor not in reader.inputs[1:]
 
     return {
@@ -42,8 +42,8 @@ def choose_images(
         if head(part) in able
         and tensor not in leaving
         and (tensor.info.rank, tensor.info.dtype.kind) == (4, "f")
-        and setting.fits_image(tensor.info)
         and not varies(tensor.info.size)  # An image cannot lie in the memory of a range.
+        and setting.fits_image(tensor.info)
         and all(read_as_image(tensor, reader) for reader in view.readers(tensor))
     }
 
@@ -115,5 +115,5 @@ def _works_on_pixels(layer: Layer) -> bool:
     if isinstance(op, ops.Conv2d | ops.TransposeConv2d):
         return op.groups == 1
     if isinstance(op, ops.DepthwiseConv2d):
-        return layer.inputs[0].info.shape[3] == layer.outputs[0].info.shape[3]
+        return same(layer.inputs[0].info.shape[3], layer.outputs[0].info.shape[3])
     return op.elementwise or isinstance(op, ops.Pooling2d | ops.Resize)

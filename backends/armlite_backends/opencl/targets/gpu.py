@@ -15,7 +15,7 @@ from armlite_backends.opencl.lowering.group import Group
 from armlite_backends.opencl.lowering.kernel import Kernel, Work
 from armlite_backends.opencl.lowering.operands import ceil_div
 from armlite_backends.opencl.lowering.products import Product
-from armlite_backends.opencl.sizes import power_of_two, usual
+from armlite_backends.opencl.sizes import for_launch, power_of_two, usual
 from armlite_backends.opencl.targets.target import DotProduct, Signs, Target
 
 SAME_SIGNS = (Signs(True, True), Signs(False, False))
@@ -71,7 +71,7 @@ class GpuTarget(Target):
     def lanes(self, group: Group, items: int, steps: int, *, adjacent: bool) -> int:
         most = min(self.work_group, usual(steps) // _LEAST_STEPS)
         possible = [1 << n for n in range(max(most, 1).bit_length())]
-        least = max(self.work_items / usual(items), _LANES_IN_A_CACHE_LINE * adjacent)
+        least = max(self.work_items / max(usual(items), 1), _LANES_IN_A_CACHE_LINE * adjacent)
         best = next((lanes for lanes in possible if lanes >= least), possible[-1])
         return group.choose("lanes", [best, *possible])
 
@@ -80,8 +80,8 @@ class GpuTarget(Target):
         if work.lanes > 1:
             axes = ["", *axes] if work.adjacent_lanes else [*axes, ""][:3]
             lane_axis = 0 if work.adjacent_lanes else len(axes) - 1
-        items = [int(work.axes.get(axis, 1)) for axis in axes]
-        free = [usual(work.axes[a]) for index, a in enumerate(axes) if index != lane_axis]
+        items = [for_launch(work.axes.get(axis, 1)) for axis in axes]
+        free = [max(usual(work.axes[a]), 1) for index, a in enumerate(axes) if index != lane_axis]
         room = (
             min(self.work_group, _LOCAL_BYTES // work.local_bytes)
             if work.lanes > 1

@@ -1,7 +1,8 @@
 """Running the candidates of one subject on the device, in memory of their own."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import pyopencl as cl
@@ -9,6 +10,7 @@ import pyopencl as cl
 from armlite import ArmliteError
 from armlite.backend import (
     HandleContext,
+    Size,
     Substitution,
     Tensor,
     TensorHandle,
@@ -28,6 +30,7 @@ from armlite_backends.opencl.tuning.document import Answers
 from armlite_backends.opencl.tuning.subject import Subject
 from armlite_backends.opencl.tuning.values import Array
 
+_T = TypeVar("_T")
 FAILURES = (ArmliteError, cl.Error)
 """What a candidate raises when it cannot be built or launched."""
 
@@ -42,7 +45,9 @@ class Bench:
     def __init__(self, stream: Stream, subject: Subject) -> None:
         self._stream, self._subject = stream, subject
         self._programs = Programs(stream)  # The backend's own would keep every loser.
-        self._inputs = values.draw_inputs(subject)
+        tensors = (t for layer in subject.whole.layers for t in (*layer.inputs, *layer.outputs))
+        self._some_size = _first_size(size for tensor in tensors for size in tensor.info.shape)
+        self._inputs = values.draw_inputs(subject, self._resolve)
         self._shared: dict[Tensor, TensorHandle] = {}
 
     def build(self, substitutions: Sequence[Substitution]) -> None:
@@ -54,9 +59,11 @@ class Bench:
         textures = textures_of(substitution)
         inputs = [self._input(tensor, textures) for tensor in substitution.inputs or ()]
         outputs = [self._handle(tensor) for tensor in substitution.outputs or ()]
-        scratch = [self._buffer(info) for info in substitution.scratch]
+        scratch = [self._buffer(self._resolve(info)) for info in substitution.scratch]
         for handle in (*outputs, *scratch):
             handle.write(values.poison(handle.info.shape, handle.info.dtype))
+        passed = (size for launch in substitution.payload.launches for size in launch.sizes)
+        some_size = _first_size([self._some_size, *passed])
         context = WorkloadContext(
             layer=self._subject.heads[0],
             payload=substitution.payload,
@@ -64,6 +71,7 @@ class Bench:
             outputs=tuple(outputs),
             scratch=tuple(scratch),
             options={},
+            sizes=some_size.usual_values() if some_size is not None else None,
         )
         workload = Workload(self._stream, self._programs, context)
         try:
@@ -75,6 +83,9 @@ class Bench:
             handle.read(result)
         self._stream.wait()
         return Trial(answers, workload), results
+
+    def _resolve(self, value: _T) -> _T:
+        return value if self._some_size is None else self._some_size.usual_values().resolve(value)
 
     def _input(self, tensor: Tensor, textures: Sequence[Tensor]) -> TensorHandle:
         if not tensor.is_constant:
@@ -90,7 +101,7 @@ class Bench:
             setting = self._subject.setting
             create = self._padded if tensor in setting.padded else self._buffer
             create = self._image if tensor in setting.images else create
-            self._shared[tensor] = create(setting.stored_info(tensor))
+            self._shared[tensor] = create(self._resolve(setting.stored_info(tensor)))
         return self._shared[tensor]
 
     def _memory(self, info: TensorInfo) -> BufferMemory:
@@ -109,3 +120,7 @@ class Bench:
         storage = factory.storage(info)
         assert storage is not None
         return factory.create_object(storage).create_handle(HandleContext(info=info, offset=0))
+
+
+def _first_size(sizes: Iterable[object]) -> Size | None:
+    return next((size for size in sizes if isinstance(size, Size)), None)

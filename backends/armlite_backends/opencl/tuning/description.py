@@ -5,9 +5,9 @@ import hashlib
 from collections.abc import Sequence
 
 from armlite import ops
-from armlite.backend import SubgraphView, Tensor
+from armlite.backend import Size, SubgraphView, Tensor, Varying
 from armlite_backends.opencl.lowering.setting import Setting
-from armlite_backends.opencl.sizes import usual, varies
+from armlite_backends.opencl.sizes import usual
 
 _LONGEST_ATTRIBUTE = 16  # A longer one is a table of values, as weights are.
 _PAIRS = ("dilation", "size", "stride")  # For these, 2 and (2, 2) are the same.
@@ -63,6 +63,6 @@ def _value(value: object) -> str:
     if isinstance(value, tuple):
         long = len(value) > _LONGEST_ATTRIBUTE
         return f"({len(value)} values)" if long else f"({','.join(map(_value, value))})"
-    if isinstance(value, int) and varies(value):
+    if isinstance(value, Size | Varying):
         return f"~{usual(value)}"
     return f"{value:.6g}" if isinstance(value, float) else str(value)

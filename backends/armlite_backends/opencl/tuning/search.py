@@ -1,10 +1,12 @@
 """Looking for the fastest right answers for one subject."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from armlite.backend import warn
+from armlite_backends.opencl.launch.plan import Plan
+from armlite_backends.opencl.sizes import usual
 from armlite_backends.opencl.tuning import values
 from armlite_backends.opencl.tuning.bench import FAILURES, Bench
 from armlite_backends.opencl.tuning.document import Answers
@@ -35,7 +37,7 @@ class Search:
         default = subject.lower(subject.defaults)
         self._default, self._expected = self._bench.run(subject.defaults, default)
         self._best = self._default
-        self._seen = {default.payload}
+        self._seen = {_identity(default.payload)}
 
     def run(self, earlier: Answers) -> Result:
         """`earlier` won at a lower level, or is empty."""
@@ -72,8 +74,8 @@ class Search:
             fresh = []
             for answers in batch:
                 substitution = self._subject.lower(answers)
-                if substitution.payload not in self._seen:
-                    self._seen.add(substitution.payload)
+                if (identity := _identity(substitution.payload)) not in self._seen:
+                    self._seen.add(identity)
                     fresh.append((answers, substitution))
             self._bench.build([substitution for _, substitution in fresh])
             for answers, substitution in fresh:
@@ -89,6 +91,13 @@ class Search:
 
     def _drop(self, answers: Answers, reason: str) -> None:
         warn("tuning", f"tuning drops [{spell(answers)}] for {self._subject}, as {reason}")
+
+
+def _identity(plan: Plan) -> Hashable:
+    return tuple(
+        (x.name, x.tensors, x.grid.group, *map(usual, (*x.sizes, *x.grid.items)))
+        for x in plan.launches
+    )
 
 
 def has_choice(subject: Subject) -> bool:

@@ -17,7 +17,7 @@ from armlite_backends.opencl.passes.blocks import Block, as_chain, find_blocks, 
 from armlite_backends.opencl.passes.fusion import Chain
 from armlite_backends.opencl.passes.storage import choose_images, with_padding
 from armlite_backends.opencl.progress import Begin, progress
-from armlite_backends.opencl.sizes import usual
+from armlite_backends.opencl.sizes import is_symbolic, usual
 from armlite_backends.opencl.targets import selection
 from armlite_backends.opencl.tuning import document, files
 from armlite_backends.opencl.tuning.bench import FAILURES
@@ -62,7 +62,8 @@ class Tuner:
             lambda: {**file.entries(scope, expected=level is None), **self._carried(scope)},
         )
         tensors = (t for layer in context.view.layers for t in (*layer.inputs, *layer.outputs))
-        if level and any(size != usual(size) for t in tensors for size in t.info.shape):
+        sizes = (size for tensor in tensors for size in tensor.info.shape if not is_symbolic(size))
+        if level and any(size != usual(size) for size in sizes):  # It is no range's `opt`.
             level = None
         if not (level or known):
             return None

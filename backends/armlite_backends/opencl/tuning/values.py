@@ -1,6 +1,6 @@
 """The values that a candidate is given, and whether those that it returns are right."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,16 +13,16 @@ from armlite_backends.opencl.tuning.subject import Subject
 Array = NDArray[Any]
 
 
-def draw_inputs(subject: Subject) -> dict[Tensor, Array]:
+def draw_inputs(subject: Subject, resolve: Callable[[Any], Any]) -> dict[Tensor, Array]:
     random = np.random.default_rng(0)
     lengths = {
-        layer.inputs[1]: layer.inputs[0].info.shape[getattr(layer.op, "axis", 0)]
+        layer.inputs[1]: resolve(layer.inputs[0].info.shape)[getattr(layer.op, "axis", 0)]
         for layer in subject.heads
         if isinstance(layer.op, ops.Gather | ops.Scatter)
     }
 
     def draw(tensor: Tensor) -> Array:
-        shape, dtype = tuple(map(int, tensor.info.shape)), tensor.info.dtype
+        shape, dtype = tuple(map(int, resolve(tensor.info.shape))), tensor.info.dtype
         if dtype.kind == "f":
             return np.asarray(random.uniform(-1, 1, shape))
         if tensor in lengths:

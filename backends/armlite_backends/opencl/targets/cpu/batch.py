@@ -1,5 +1,6 @@
 """Running the kernels of many layers in one launch. batch.cl says why and how."""
 
+import itertools
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -8,8 +9,10 @@ import numpy as np
 import pyopencl as cl
 
 from armlite_backends.opencl.driver.stream import Stream
-from armlite_backends.opencl.launch.binding import Bound, Call, bind
+from armlite_backends.opencl.launch.binding import Bound, BoundKernel, Call
 from armlite_backends.opencl.launch.programs import Programs
+from armlite_backends.opencl.memory.tables import TableHandle
+from armlite_backends.opencl.sizes import is_symbolic
 
 BLOCKS = 16
 TABLE_START = 24
@@ -29,17 +32,14 @@ def bind_all(stream: Stream, programs: Programs, calls: Sequence[Call]) -> list[
                 blocks |= own
                 continue
         stretches.append(([call], own))
-    bound = []
+    bound: list[Bound] = []
     for stretch, blocks in stretches:
-        launch, _, what = stretch[0]
+        launch = stretch[0].launch
         fits = launch.function is not None and len(blocks) <= BLOCKS
         if fits and programs.load(launch.program, launch.program):
-            kernel = programs.kernel(launch.program)
-            work_items, control = _set_arguments(stream, kernel, stretch)
-            what += " or one after it" * (len(stretch) > 1)
-            bound.append(Bound(kernel, (work_items,), (1,), what, control))
+            bound.append(_BoundBatch(stream, programs.kernel(launch.program), stretch))
         else:
-            bound += [bind(stream.device, programs, call) for call in stretch]
+            bound += [BoundKernel(stream.device, programs, call) for call in stretch]
     return bound
 
 
@@ -47,27 +47,45 @@ def _memories(calls: Sequence[Call]) -> list[Any]:
     return list(dict.fromkeys(handle.memory for call in calls for handle in call.handles))
 
 
-def _set_arguments(
-    stream: Stream, kernel: cl.Kernel, calls: Sequence[Call]
-) -> tuple[int, cl.Buffer]:
-    """Gives the work-items of the batch, and a buffer to keep alive."""
-    blocks = {memory: index for index, memory in enumerate(_memories(calls))}
-    rows, arguments, pieces = [], list[int](), 0
-    for launch, handles, _ in calls:
-        rows += [launch.function, pieces, TABLE_START + 3 * len(calls) + 3 + len(arguments)]
-        arguments += [n for h in handles for n in (blocks[h.memory], h.offset)] + list(launch.sizes)
-        pieces += launch.pieces
-    control = cl.Buffer(
-        stream.context,
-        cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR,
-        hostbuf=np.array([*[0] * TABLE_START, *rows, -1, pieces, 0, *arguments], np.int64),
-    )
-    buffers = [control, *(memory.buffer for memory in blocks)]
-    for position in range(1 + BLOCKS):
-        kernel.set_arg(position, buffers[position] if position < len(buffers) else control)
-    # A work-item that waits keeps its core busy, so there must be a core for each.
-    most = max(call.launch.pieces for call in calls)
-    return 2 * max(min(most, stream.device.max_compute_units, _usable_cores()), 1), control
+class _BoundBatch(Bound):
+    """Its `sizes` are the pieces of each launch, and then the arguments that a run decides."""
+
+    group = (1,)
+
+    def __init__(self, stream: Stream, kernel: cl.Kernel, calls: Sequence[Call]) -> None:
+        self.kernel, self._context, self._blocks = kernel, stream.context, _memories(calls)
+        self.what = calls[0].what + " or one after it" * (len(calls) > 1)
+        self.tables = [block for block in self._blocks if isinstance(block, TableHandle)]
+        # A work-item that waits keeps its core busy, so there must be a core for each.
+        self._cores = min(stream.device.max_compute_units, _usable_cores())
+        numbers = {memory: index for index, memory in enumerate(self._blocks)}
+        self._count, first_argument = len(calls), TABLE_START + 3 * len(calls) + 3
+        rows, arguments = [], list[int]()
+        for launch, handles, _ in calls:
+            rows += [launch.function, 0, first_argument + len(arguments)]
+            arguments += [n for h in handles for n in (numbers[h.memory], h.offset)]
+            arguments += launch.sizes
+        symbolic = {first_argument + i: n for i, n in enumerate(arguments) if is_symbolic(n)}
+        fixed = (0 if is_symbolic(n) else n for n in arguments)
+        self._control = np.array([*[0] * TABLE_START, *rows, -1, 0, 0, *fixed], np.int64)
+        self._positions = np.array(list(symbolic), np.intp)
+        sizes = [*(call.launch.pieces for call in calls), *symbolic.values()]
+        if self.tables or is_symbolic(*sizes):
+            self.sizes = sizes
+        else:
+            self.update(sizes)
+
+    def update(self, values: Sequence[int]) -> None:
+        control, pieces = self._control, values[: self._count]
+        control[TABLE_START + 4 :: 3][: self._count] = list(itertools.accumulate(pieces))
+        control[self._positions] = values[self._count :]
+        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+        # A kernel does not keep its arguments alive.
+        self._buffer = cl.Buffer(self._context, flags, hostbuf=control)
+        buffers = [self._buffer, *(memory.buffer for memory in self._blocks)]
+        for position in range(1 + BLOCKS):
+            self.kernel.set_arg(position, buffers[position if position < len(buffers) else 0])
+        self.total = (2 * max(min(max(pieces), self._cores), 1),)
 
 
 def _usable_cores() -> int:

@@ -6,16 +6,17 @@ A chain avoids both, and pays by computing the lines where two bands meet twice.
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from armlite import ops
-from armlite.backend import SubgraphView, Tensor
-from armlite_backends.opencl.lowering.chain import line_window, span
+from armlite.backend import SubgraphView, Tensor, TensorInfo
+from armlite_backends.opencl.lowering.chain import has_chain_sizes, line_window, span
 from armlite_backends.opencl.lowering.setting import Setting
 from armlite_backends.opencl.lowering.weights import stored_type
 from armlite_backends.opencl.lowering.winograd import default_step
 from armlite_backends.opencl.passes.fusion import MOST_TENSORS, Chain, head
-from armlite_backends.opencl.sizes import varies
+from armlite_backends.opencl.sizes import usual, varies
 
 # Costs are in vector multiply-adds.
 _VECTOR_BETWEEN_CORES = 12
@@ -31,8 +32,10 @@ class Cores(NamedTuple):
 class _Stage:
     def __init__(self, part: SubgraphView, setting: Setting) -> None:
         layer, target = head(part), setting.target
-        (x, *weights), y = (t.info for t in layer.inputs[:2]), layer.outputs[0].info
-        self.window = line_window(part)
+        (x, *weights), y = map(_usual_info, layer.inputs[:2]), _usual_info(layer.outputs[0])
+        window = line_window(part)
+        self.window = replace(window, **{name: usual(n) for name, n in vars(window).items()})
+        self.varies = varies(layer.outputs[0].info.size)
         self.lines, self.vectors = y.shape[0] * y.shape[1], y.nbytes / 4 / target.width
         self.tensors = len(part.inputs) + len(part.outputs) + 1
         products = weights[0].size if weights else self.window.taps**2 * y.shape[3]
@@ -48,6 +51,8 @@ class _Stage:
     def needs(self, band: range) -> range:
         """The input lines that the output lines in `band` read."""
         window = self.window
+        if not (band and window.output):
+            return range(0)
         first, last = (divmod(line, window.output) for line in (band.start, band.stop - 1))
         top, bottom = (row * window.stride - window.before for _, row in (first, last))
         return range(
@@ -82,10 +87,10 @@ def _can_be_stage(part: SubgraphView, setting: Setting) -> bool:
     return (
         isinstance(first.op, ops.Conv2d | ops.DepthwiseConv2d | ops.Pooling2d)
         and all(tensor.is_constant for tensor in first.inputs[1:2])
+        and has_chain_sizes(part)
         and (len(first.inputs) > 1 or line_window(part).taps <= 3)
         and first.outputs[0].info.size > 0
         and not default_step(first, setting)
-        and not varies(first.inputs[0].info.size)
     )
 
 
@@ -102,7 +107,7 @@ def _cheapest_cut(run: list[SubgraphView], setting: Setting, cores: Cores) -> li
                 Chain(run[start:end], bands),
             )
             for start in range(max(end - _LONGEST, 0), end)
-            for bands in (1, min(cores.number, stages[end - 1].lines))
+            for bands in _band_counts(stages[end - 1], cores)
         ]
         best.append(min(options, key=lambda option: option[0]))
     chains, end = [], len(run)
@@ -110,6 +115,15 @@ def _cheapest_cut(run: list[SubgraphView], setting: Setting, cores: Cores) -> li
         chains.append(best[end][1])
         end -= len(chains[-1].parts)
     return chains[::-1]
+
+
+def _band_counts(last: _Stage, cores: Cores) -> tuple[int, ...]:
+    """A size that varies may grow far beyond the usual one, and then needs every core."""
+    return (cores.number,) if last.varies else (1, min(cores.number, last.lines))
+
+
+def _usual_info(tensor: Tensor) -> TensorInfo:
+    return tensor.info.with_shape(tuple(max(usual(size), 1) for size in tensor.info.shape))
 
 
 def _cost(stages: Sequence[_Stage], bands: int, cores: Cores) -> float:

@@ -21,6 +21,7 @@ Tile = tuple[int, int]
 
 # Two fused multiply-adds start in each cycle and take four, so fewer sums than this leave gaps.
 _SUMS_IN_FLIGHT = 8
+_MOST_TILES = 8  # For a tuner to try.
 
 
 def multiply(group: Group, product: Product, registers: int) -> None:
@@ -45,7 +46,7 @@ def multiply(group: Group, product: Product, registers: int) -> None:
     row = usual(columns.output) // (columns.stride if product.transposed else 1) or 1
     spare = int(quads is not None and quads.surplus != 0)
     tiles = _tiles(registers, row, usual(vectors), spare, allowed)
-    tile_pixels, block = group.choose("tile", tiles)
+    tile_pixels, block = group.choose_packing("tile", weights, tiles, lambda t: t[1], _MOST_TILES)
     kernel = group.kernel("transposed_convolution" if product.transposed else "convolution", width)
     kernel.operand("x", x, width=1, read_as="int32", zero_point=product.zero_points[0])
     by_block = weights.is_constant
@@ -99,7 +100,7 @@ def _tiles(
         for pixels in range(1, min(row, 14) + 1)
         if (pixels + 1) * (block + spare) + 1 <= registers
     ]
-    return sorted(fitting, key=cost)[:8]
+    return sorted(fitting, key=cost)
 
 
 def _reading(
@@ -110,8 +111,8 @@ def _reading(
     unbroken = columns.dilation == product.groups == 1 and not (quads and quads.tail)
     kernel.sizes(taps_per_run=columns.taps if unbroken else 1)
     overlaps = not varies(columns.output)
-    has_edges = is_padded(columns) or not overlaps
-    if has_edges or (quads is not None and (quads.tail or is_padded(rows))):
+    reads_padding = is_padded(columns) or (quads is not None and (quads.tail or is_padded(rows)))
+    if reads_padding:
         x, fill = product.x, product.zero_points[0]
         shape, dtype = (x.info.shape[-1] // product.groups,), group.setting.stored(x)
         padding = group.remember(
@@ -119,11 +120,12 @@ def _reading(
         )
         kernel.operand("padding", padding, width=1)
     # The smaller of weights and pixels is read again and again, from the cache; the larger once.
-    streamed = product.weights.info.size > usual(product.x.info.size + y.size)
+    streamed = usual(product.weights.info.size) > usual(product.x.info.size + y.size)
     streamed = (streamed or product.groups > 1) and not group.setting.rings
     return {
         "quads": quads,
         "overlaps": overlaps,
+        "has_edges": bool(reads_padding) or not overlaps,
         # Where each tap is a long sum, the path for edges is as fast, and saves compiling another.
         "runs": not is_padded(columns) or usual(product.x.info.shape[-1]) < 16,
         "has_top_or_bottom": is_padded(rows),
@@ -140,8 +142,8 @@ def _is_narrow_upsampling(product: Product) -> bool:
         and not is_padded(w)
         for w in product.geometry
     )
-    narrow = product.weights.info.shape[0] < 4 and product.groups == 1
-    return blocks and narrow and product.has_constant_weights
+    able = blocks and product.has_constant_weights
+    return able and product.weights.info.shape[0] < 4 and product.groups == 1
 
 
 def _upsample(group: Group, product: Product) -> None:

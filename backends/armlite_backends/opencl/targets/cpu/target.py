@@ -15,7 +15,7 @@ from armlite_backends.opencl.lowering.products import Product
 from armlite_backends.opencl.lowering.setting import Setting
 from armlite_backends.opencl.lowering.winograd import Transform
 from armlite_backends.opencl.passes.fusion import Chain
-from armlite_backends.opencl.sizes import usual
+from armlite_backends.opencl.sizes import exceeds, for_launch
 from armlite_backends.opencl.targets.cpu import chaining, convolution, lowerings, processor
 from armlite_backends.opencl.targets.target import DotProduct, Signs, Target
 
@@ -53,11 +53,11 @@ class CpuTarget(Target):
 
     def spread(self, kernel: Kernel, work: Work) -> tuple[Grid, dict[str, Any]]:
         items = math.prod(work.axes.values())
-        share = ceil_div(
-            items, self.work_items if usual(items * work.cost) > self.sharing_cost else 1
-        )
+        sharers = 1 + (self.work_items - 1) * exceeds(items * work.cost, self.sharing_cost)
+        share = ceil_div(items, sharers)
         kernel.sizes(items=items, share=share)
-        return Grid(items=(int(ceil_div(items, share)),), group=(1,)), {"axes": list(work.axes)}
+        grid = Grid(items=(for_launch(ceil_div(items, share)),), group=(1,))
+        return grid, {"axes": list(work.axes)}
 
     def chain_grid(self, bands: int) -> Grid:
         return Grid(items=(2 * bands,), group=(1,))  # cpu/chain.cl says why half of them idle.

@@ -1,0 +1,54 @@
+"""Enqueueing bound kernels, after giving them the sizes of the run."""
+
+import itertools
+from collections.abc import Sequence
+
+import pyopencl as cl
+
+from armlite.backend import SizeValues
+from armlite_backends.opencl.driver.stream import Stream
+from armlite_backends.opencl.launch.binding import Bound
+
+
+class Launcher:
+    def __init__(
+        self, stream: Stream, bound: Sequence[Bound], flush_interval: int, sizes: SizeValues | None
+    ) -> None:
+        self._stream, self._bound, self._flush_interval = stream, bound, flush_interval
+        following = [entry for entry in bound if entry.sizes or entry.tables]
+        ends = itertools.pairwise(
+            itertools.accumulate((len(b.sizes) for b in following), initial=0)
+        )
+        self._following = [(b, slice(*span)) for b, span in zip(following, ends, strict=True)]
+        self._sizes = sizes if following else None
+        self._version: int | None = None
+        if self._sizes is None:
+            self._list_launches()
+        else:
+            self._evaluate = self._sizes.evaluator(size for b in following for size in b.sizes)
+
+    def __call__(self) -> None:
+        stream, interval = self._stream, self._flush_interval
+        launches = self.launches()
+        if stream.new_kernels:
+            stream.admit_new_kernels()
+        queue, commands, enqueue = stream.queue, stream.pending.commands, cl.enqueue_nd_range_kernel
+        for kernel, total, group, what in launches:
+            commands.append((enqueue(queue, kernel, total, group), what))
+            if interval and len(commands) % interval == 0:
+                queue.flush()
+
+    def launches(self) -> list[tuple[cl.Kernel, tuple[int, ...], tuple[int, ...], str]]:
+        """Those that have any work at the present sizes."""
+        if self._sizes is not None and self._sizes.version != self._version:
+            values = self._evaluate()
+            for entry, span in self._following:
+                for table in entry.tables:
+                    table.refresh()
+                entry.update(values[span])
+            self._list_launches()
+            self._version = self._sizes.version
+        return self._launches
+
+    def _list_launches(self) -> None:
+        self._launches = [(b.kernel, b.total, b.group, b.what) for b in self._bound if all(b.total)]

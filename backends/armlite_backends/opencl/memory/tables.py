@@ -1,0 +1,30 @@
+"""Small operands that the host works out again whenever the sizes change."""
+
+import pyopencl as cl
+
+from armlite.backend import SizeValues
+from armlite_backends.opencl.launch.plan import Table
+
+
+class TableHandle:
+    """It has a buffer of its own, since other layers overwrite the arena between its uses."""
+
+    offset = 0
+    buffer: cl.Buffer
+
+    def __init__(self, context: cl.Context, table: Table, sizes: SizeValues) -> None:
+        self._context, self._table, self._sizes = context, table, sizes
+        self._version: int | None = None
+
+    @property
+    def memory(self) -> "TableHandle":
+        return self
+
+    def refresh(self) -> None:
+        if self._version != self._sizes.version:
+            flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
+            self.buffer = cl.Buffer(self._context, flags, hostbuf=self._table(self._sizes))
+            self._version = self._sizes.version
+
+    def suits(self, alignment: int) -> bool:
+        return True
