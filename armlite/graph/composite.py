@@ -20,8 +20,6 @@ class Expansion(Emitter, ABC):
 
     source: tuple[Op, Sequence[Tensor]]
     """The operator that is being expanded, and its inputs."""
-    recurrence: Callable[..., Any] | None = None
-    """Takes the place of `idioms.recur` while a long recurrent layer's body is written."""
 
     @abstractmethod
     def table(self, info: TensorInfo, function: Callable[..., Any], *arguments: Any) -> Tensor:
@@ -36,12 +34,24 @@ class Expansion(Emitter, ABC):
         """Its values, of which integers may be `Size`s. It may end the part that is traced."""
 
     @abstractmethod
+    def derived(self, function: Callable[..., Array], operands: Sequence[Tensor]) -> Array:
+        """The few integers that `function` gives for the operands' values, as `Size`s.
+
+        `known` would tie the trace to the very values of floats, and this does not.
+        """
+
+    @abstractmethod
     def settled(self, tensor: Tensor) -> Tensor:
         """A data-dependent tensor with its real shape."""
 
     @abstractmethod
-    def effect(self, effect: Effect, operands: Sequence[Tensor]) -> Sequence[Tensor]:
-        """What the host gets from `effect`.
+    def effect(
+        self,
+        effect: Effect,
+        operands: Sequence[Tensor],
+        unless: Callable[[], Sequence[Tensor] | None] | None = None,
+    ) -> Sequence[Tensor]:
+        """What the host gets from `effect`, unless an `attempt` at `unless` gives the same.
 
         The first time, this ends the part that is traced. The operator is then expanded again in
         the next part, where the same call gives the results.
@@ -52,8 +62,13 @@ class Expansion(Emitter, ABC):
         """What `write` gives. If that is None, or it needs the host, its layers are taken back."""
 
     @abstractmethod
-    def inline(self, graph: Graph, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        """A subgraph's outputs. Its layers become part of this one, unless they need the host."""
+    def inline(
+        self, graph: Graph, inputs: Sequence[Tensor], *, named: bool = True
+    ) -> Sequence[Tensor]:
+        """A subgraph's outputs. Its layers become part of this one, unless they need the host.
+
+        If they are not `named`, reports show them under the name of the present layer.
+        """
 
     @abstractmethod
     def guard(self, fault: Tensor, message: str) -> None:
@@ -81,7 +96,28 @@ class UnsupportedError(ArmliteError):
 
 
 class UnsupportedNetworkError(ArmliteError):
-    """All that a network needs and cannot have."""
+    """All that a network needs and cannot have. A reader gives the `network` as far as it got."""
 
-    def __init__(self, message: str, *, layer: str | None = None) -> None:
+    def __init__(self, message: str, *, layer: str | None = None, network: Any = None) -> None:
         super().__init__(message, code="unsupported", layer=layer)
+        self.network = network
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unreadable(Composite):
+    """A file's operator that no reader has. It stays in the network so that reports can show it."""
+
+    code: str
+    outputs: int
+    needs: str
+
+    @property
+    def name(self) -> str:
+        return self.code
+
+    @property
+    def output_count(self) -> int:
+        return self.outputs
+
+    def expand(self, emitter: Expansion, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        raise UnsupportedError(f"it needs {self.needs}")

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -19,6 +19,8 @@ class Origin:
 
     name: str
     op: str
+    owners: tuple[str, ...] = field(default=(), compare=False)
+    """The branches and loops, from the outermost, whose subgraphs were written out around it."""
 
     def __str__(self) -> str:
         return f"{self.name!r} ({self.op})"

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
+from armlite.errors import ArmliteError, require
 from armlite.graph.graph import Graph
 from armlite.graph.tensor import Array, Tensor, TensorInfo
 
@@ -34,6 +35,9 @@ class Host(Protocol):
     def known(self, value: Value | Array) -> Value:
         """The value with its numbers on the host."""
 
+    def require(self, condition: object, message: str) -> None:
+        """For a test of values, which a survey's guesses need not pass."""
+
     def counter(self, number: int) -> Value:
         """An int64 that differs from pass to pass."""
 
@@ -48,11 +52,24 @@ class Host(Protocol):
     ) -> tuple[Values, list[Values]]:
         """The carried values after the last pass, and the row of each pass."""
 
-    def part(self, value: Value, start: int, stop: int) -> Value:
-        """A slice of the first axis."""
+    def derive(self, function: Callable[..., Array], values: Values) -> Value:
+        """The integers that `function` gives for the values' arrays."""
 
-    def join(self, values: Sequence[Value], axis: int, *, stack: bool = False) -> Value:
-        """As `numpy.concatenate`, or `numpy.stack`."""
+    def part(self, value: Value, index: int | slice) -> Value:
+        """`value[index]`. A slice has both its ends, and they lie inside the first axis."""
+
+    def split(self, value: Value, sizes: Value, axis: int, *, keep: bool) -> tuple[Value, ...]:
+        """Parts of those sizes, or all of that one size. Without `keep` they lose the axis."""
+
+    def join(
+        self, values: Sequence[Value], axis: int, *, stack: bool = False, size: int | None = None
+    ) -> Value:
+        """As `numpy.concatenate`, or `numpy.stack`. `size` is that of the axis, if it is fixed."""
+
+    def spliced(
+        self, sequence: Sequence[Value], position: Value | None, new: Value | None
+    ) -> tuple[Value, ...]:
+        """With `new` inserted, or else with one erased. The default position is the end."""
 
     def item(self, sequence: Sequence[Value], position: Value) -> Value:
         """One of a sequence. A negative position counts from the end."""
@@ -80,3 +97,35 @@ class TensorSequence(Tensor):
     """A list of tensors. Its `items` are None when only the host has them."""
 
     items: tuple[Tensor, ...] | None = None
+
+    @property
+    def info(self) -> TensorInfo:
+        raise ArmliteError("it takes a tensor, and was given a sequence")
+
+
+def position_in(sequence: Sequence[Any], position: int | None, *, inserting: bool = False) -> int:
+    """Counted from the front. None is the end."""
+    count = len(sequence)
+    index = count - (not inserting) if position is None else position
+    require(-count <= index < count + inserting, f"a sequence of {count} has no position {index}")
+    return index + count if index < 0 else index
+
+
+def spliced(sequence: Sequence[Any], position: int | None, new: Any) -> tuple[Any, ...]:
+    index = position_in(sequence, position, inserting=new is not None)
+    if new is None:
+        return (*sequence[:index], *sequence[index + 1 :])
+    require(all(x.info.dtype == new.info.dtype for x in sequence[:1]), "its tensors differ in type")
+    return (*sequence[:index], new, *sequence[index:])
+
+
+def part_sizes(total: int, sizes: Array) -> list[int]:
+    """`sizes` lists them, or is the one size of all parts but a shorter last."""
+    if sizes.ndim:
+        listed: list[int] = sizes.ravel().tolist()
+        fits = sum(listed) == total and all(size >= 0 for size in listed)
+        require(fits, f"the sizes {listed} do not add up to {total}")
+        return listed
+    size = int(sizes.item())
+    require(size > 0, f"it cannot make parts of size {size}")
+    return [size] * (total // size) + [total % size] * (total % size > 0)

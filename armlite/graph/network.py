@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from armlite.errors import abridged, blame, require
 from armlite.graph.composite import Composite
-from armlite.graph.graph import Graph, Layer
+from armlite.graph.graph import Graph, Layer, Origin
 from armlite.graph.lazy import LazyArray
 from armlite.graph.op import Op, infer_outputs
 from armlite.graph.tensor import Quantization, Shape, Tensor, TensorInfo
@@ -30,6 +30,8 @@ class Network:
         self._default_shapes: dict[str, Shape] = {}
         # The names that a file's signature has for its inputs and outputs.
         self._aliases: dict[str, dict[str, str]] = {"input": {}, "output": {}}
+        # What its file needs and no reader has, by the layer that needs it.
+        self._unreadable: dict[Origin, str] = {}
 
     @property
     def inputs(self) -> Mapping[str, TensorInfo]:

@@ -25,7 +25,7 @@ from armlite.ops.movement import (
 )
 from armlite.ops.pooling import Pooling2d
 from armlite.ops.quantization import Dequantize, Lookup, Quantize, Rescale
-from armlite.ops.reduction import ArgReduce, Cumulative, NonZero, Reduce, Softmax, TopK
+from armlite.ops.reduction import ArgReduce, Cumulative, NonZero, Reduce, Softmax, TopK, Unique
 from armlite.ops.resize import Resize
 
 __all__ = [
@@ -65,4 +65,5 @@ __all__ = [
     "TopK",
     "Transpose",
     "TransposeConv2d",
+    "Unique",
 ]

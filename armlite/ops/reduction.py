@@ -142,3 +142,33 @@ class NonZero(Op):
 
     def _counted_axes(self, output: TensorInfo) -> tuple[int]:
         return (0 if self.transposed else 1,)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unique(Op):
+    """The distinct elements, or slices along `axis`: sorted, or in the order of their first places.
+
+    Three int64 vectors follow: the first place of each, which of them lies at each place of the
+    input, and how often each occurs. Their number depends on the data.
+    """
+
+    axis: int | None = None
+    sorted: bool = True
+
+    @property
+    def output_count(self) -> int:
+        return 4
+
+    def infer(self, x: TensorInfo) -> tuple[TensorInfo, ...]:
+        shape = (x.size,) if self.axis is None else x.shape
+        count = shape[require_axis(self.axis or 0, len(shape))]
+        each = TensorInfo((count,), "int64", data_dependent=True)
+        return (
+            TensorInfo(shape, x.dtype, data_dependent=True),
+            each,
+            TensorInfo((count,), "int64"),
+            each,
+        )
+
+    def _counted_axes(self, output: TensorInfo) -> tuple[int]:
+        return ((self.axis or 0) % output.rank,)

@@ -61,12 +61,16 @@ def check_held(held: Held | None, network: Network) -> Held:
 def resolve_held(held: Held, graph: Graph, owners: Sequence[Origin]) -> Collection[str]:
     """A subgraph's layers keep float32 if one of the layers that own it does."""
     if callable(held):
-        return set(_answers(held, graph, "keep_float32"))
-    return _names(graph) if any(owner.name in held for owner in owners) else held
+        held = set(_answers(held, graph, "keep_float32"))
+    inner = (name for name, around in _owners(graph, owners) if any(x in held for x in around))
+    return {*held, *inner}
 
 
-def _names(graph: Graph) -> set[str]:
-    return {layer._source_name for layer in graph.layers}
+def _owners(graph: Graph, owners: Sequence[Origin]) -> list[tuple[str, list[str]]]:
+    """Each source layer, with the names of the layers that own it, from the innermost."""
+    outer = [name for owner in owners for name in (*owner.owners, owner.name)]
+    origins = dict.fromkeys(layer._origins[0] for layer in graph.layers)
+    return [(origin.name, [*outer, *origin.owners][::-1]) for origin in origins]
 
 
 def _require_layers(names: Collection[str], network: Network, action: str) -> None:
@@ -87,8 +91,9 @@ def _answers(function: Callable[[Layer], Any], graph: Graph, role: str) -> dict[
     with blame(f"the {role} function failed"):
         for origin, layers in parts.items():
             for layer in [layer for layer in layers if layer.op.name == origin.op] or layers:
-                if answer := function(replace(layer, name=origin.name)):
-                    answers.setdefault(origin.name, answer)
+                for name in (origin.name, *origin.owners):
+                    if answer := function(replace(layer, name=name)):
+                        answers.setdefault(origin.name, answer)
     return answers
 
 
@@ -97,9 +102,11 @@ def resolve_pins(
 ) -> dict[str, str]:
     """Source layer name -> backend id. A subgraph goes where the layer that owns it is pinned."""
     pins = _answers(pin, graph, "pin") if callable(pin) else pin or {}
-    for owner in reversed(owners):
-        if pins.get(owner.name):
-            pins = {**dict.fromkeys(_names(graph), pins[owner.name]), **pins}
+    inherited = {
+        name: next(filter(None, map(pins.get, around)), None)
+        for name, around in _owners(graph, owners)
+    }
+    pins = {**inherited, **pins}
     ids = [candidate.id for candidate in candidates]
     for name, backend in pins.items():
         require(

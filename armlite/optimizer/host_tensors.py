@@ -1,6 +1,6 @@
 """The tensors of a trace that follow from its sizes alone, so that the host works them out."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -52,6 +52,23 @@ class HostTensors:
         self._functions[tensor] = compute
         return tensor
 
+    def derived(
+        self, name: str, function: Callable[..., Array], operands: Sequence[Tensor]
+    ) -> Tensor | None:
+        """`function` of the operands' values, if the host has them all."""
+        if not all(tensor.is_constant or tensor in self._functions for tensor in operands):
+            return None
+
+        def compute(sizes: SizeValues) -> Array:
+            return function(*(self._array(tensor, sizes) for tensor in operands))
+
+        values = self._symbols.traced_values()._once(compute)
+        if all(tensor.is_constant for tensor in operands):
+            return self._emitter.constant(values)
+        tensor = Tensor(name, TensorInfo(values.shape, values.dtype))
+        self._functions[tensor] = compute
+        return tensor
+
     def fold(self, layer: Layer) -> tuple[Tensor, ...] | None:
         """The results of a layer on a few numbers that the host has."""
         inputs = layer.inputs
@@ -93,6 +110,9 @@ class HostTensors:
             ]
             self._numbers[tensor] = objects(numbers).reshape(values.shape)
         return self._numbers[tensor]
+
+    def _array(self, tensor: Tensor, sizes: SizeValues) -> Array:
+        return tensor.lazy.compute() if tensor.is_constant else sizes._once(self._functions[tensor])
 
     def _results(self, layer: Layer, sizes: SizeValues) -> Any:
         inputs = tuple(

@@ -4,6 +4,7 @@ The values are NumPy arrays of objects, each an `int` or a `Size`.
 """
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -79,10 +80,15 @@ def _binary(op: ops.ElementwiseBinary, a: Array, b: Array) -> Array | None:
 def _comparison(op: ops.Comparison, a: Array, b: Array) -> Array | None:
     """Exporters test sizes for -1, 0 and 1. Other tests, such as a loop's, change too often."""
     pairs = list(np.broadcast(a, b))
-    settled = all(
-        not isinstance(x - y, Size) or any(not isinstance(n, Size) and n <= 1 for n in (x, y))
-        for x, y in pairs
-    )
+
+    def is_settled(x: Any, y: Any) -> bool:
+        if not isinstance(x - y, Size):
+            return True
+        # A survey must not take one side of a test that can go either way.
+        most = -1 if (x - y)._symbols.surveying else 1
+        return any(not isinstance(n, Size) and n <= most for n in (x, y))
+
+    settled = all(itertools.starmap(is_settled, pairs))
     functions = {"equal": operator.eq, "not_equal": operator.ne}
     return _each(functions[op.kind], a, b) if settled and op.kind in functions else None
 

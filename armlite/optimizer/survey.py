@@ -4,7 +4,7 @@ Both branches of each If are followed, and each loop's body until its shapes hav
 that is not known is a symbol, so the outputs' expressions tell which of their sizes are.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,6 +15,7 @@ from armlite.graph.graph import Graph, Origin
 from armlite.graph.host import Pass, Value, Values, stays_known
 from armlite.graph.symbols import Size, Symbols, traced
 from armlite.graph.tensor import Array, Tensor, TensorInfo
+from armlite.ops.checks import require_axis
 from armlite.optimizer.guessing import better_values
 from armlite.optimizer.obstacles import Obstacles
 from armlite.optimizer.recipe import Recipe
@@ -79,6 +80,9 @@ class Survey:
         guess = np.ones(value.info.shape, value.info.dtype) if value.known is None else value.known
         return replace(value, known=guess)  # type: ignore[no-any-return]
 
+    def require(self, condition: object, message: str) -> None:
+        """A run makes this test."""
+
     def counter(self, number: int) -> Value:
         return self.known(np.array(number, np.int64))
 
@@ -115,22 +119,42 @@ class Survey:
                 break
         return carried, rows
 
-    def part(self, value: Any, start: int, stop: int) -> Value:
-        return Guess(value.info.with_shape((stop - start, *value.info.shape[1:])), value.open - {0})
+    def derive(self, function: Callable[..., Array], values: Values) -> Value:
+        """A size of 0 would hide most of what follows."""
+        return self.known(np.maximum(function(*(self.known(x).known for x in values)), 1))
 
-    def join(self, values: Sequence[Any], axis: int, *, stack: bool = False) -> Value:
-        first = values[-1]
-        axis %= first.info.rank + stack
-        sizes, others = list(first.info.shape), {n + (stack and n >= axis) for n in first.open}
-        sizes[axis : axis + (not stack)] = [2 if stack else 2 * sizes[axis]]
-        return Guess(first.info.with_shape(tuple(sizes)), frozenset({axis, *others}))
+    def part(self, value: Any, index: int | slice) -> Value:
+        first = (index.stop - index.start,) if isinstance(index, slice) else ()
+        axes = frozenset(axis - (not first) for axis in value.open if axis)
+        return Guess(value.info.with_shape((*first, *value.info.shape[1:])), axes)
+
+    def split(self, value: Any, sizes: Value, axis: int, *, keep: bool) -> tuple[Value, ...]:
+        shape = (*value.info.shape[:axis], *[1] * keep, *value.info.shape[axis + 1 :])
+        others = {other - (other > axis and not keep) for other in value.open - {axis}}
+        return (Guess(value.info.with_shape(shape), frozenset({*others, *[axis] * keep})),)
+
+    def join(
+        self, values: Sequence[Any], axis: int, *, stack: bool = False, size: int | None = None
+    ) -> Value:
+        first: Any = self.item(values, self.counter(0))
+        axis = require_axis(axis, first.info.rank + stack)
+        sizes, axes = list(first.info.shape), {n + (stack and n >= axis) for n in first.open}
+        sizes[axis : axis + (not stack)] = [size or (2 if stack else 2 * sizes[axis])]
+        axes = axes - {axis} if size else axes | {axis}
+        return Guess(first.info.with_shape(tuple(sizes)), frozenset(axes))
+
+    def spliced(
+        self, sequence: Sequence[Value], position: Value | None, new: Value | None
+    ) -> tuple[Value, ...]:
+        """Nothing is erased, since the items stand for all that the sequence may hold."""
+        return (*sequence, *filter(None, [new]))
 
     def item(self, sequence: Sequence[Any], position: Value) -> Value:
         if not sequence:
             raise _NoGuess(ArmliteError("its sequence is empty"))
-        merged: Value = sequence[0]
+        merged: Value = self._plain(sequence[0])
         for other in sequence:
-            merged = _merged(merged, other)
+            merged = _merged(merged, self._plain(other))
         return merged
 
     def length(self, sequence: Sequence[Value]) -> Value:

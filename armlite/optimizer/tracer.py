@@ -162,6 +162,19 @@ class Tracer(Expansion):
             self._effects += 1  # So that the later effects have their numbers either way.
         else:
             (tensor,) = self.effect(lambda host, value: [host.known(value)], [tensor])
+        return self._values(tensor)
+
+    def derived(self, function: Callable[..., Array], operands: Sequence[Tensor]) -> Array:
+        def without_a_read() -> list[Tensor] | None:
+            tensor = self._host.derived(f"{self.origin.name}/sizes", function, operands)
+            return None if tensor is None else [tensor]
+
+        (found,) = self.effect(
+            lambda host, *values: [host.derive(function, values)], operands, without_a_read
+        )
+        return self._values(found)
+
+    def _values(self, tensor: Tensor) -> Array:
         if tensor.is_constant or tensor in self._host.functions:
             return self._host.known(tensor)
         key = self._keys[tensor]
@@ -178,8 +191,18 @@ class Tracer(Expansion):
             return tensor
         return self.effect(lambda host, value: [value], [tensor])[0]
 
-    def effect(self, effect: Effect, operands: Sequence[Tensor]) -> Sequence[Tensor]:
+    def effect(
+        self,
+        effect: Effect,
+        operands: Sequence[Tensor],
+        unless: Callable[[], Sequence[Tensor] | None] | None = None,
+    ) -> Sequence[Tensor]:
+        # What the host has done for an earlier trace of this layer must not be done again.
+        is_done = self._effects in self._answered and not self._attempts
+        written = None if unless is None or is_done else self.attempt(unless)
         number, self._effects = self._effects, self._effects + 1
+        if written is not None:
+            return written
         if number not in self._answered or self._attempts:
             raise Cut(effect, operands, number)
         keys = (answer_key(number, index) for index in itertools.count())
@@ -187,45 +210,52 @@ class Tracer(Expansion):
 
     def attempt(self, write: Callable[[], _T | None]) -> _T | None:
         count, spent, effects = len(self.layers), self.budget.layers, self._effects
-        hidden, source = dict(self._hidden_outputs), self.source
+        hidden, source, origin = dict(self._hidden_outputs), self.source, self.origin
         self._attempts += 1
         try:
             result = write()
         except Cut:
             result = None
         finally:
-            self._attempts, self._effects, self.source = self._attempts - 1, effects, source
+            self._attempts, self._effects = self._attempts - 1, effects
+            self.source, self.origin = source, origin
         if result is None:
             del self.layers[count:]
             self._hidden_outputs, self.budget.layers = hidden, spent
         return result
 
-    def inline(self, graph: Graph, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    def inline(
+        self, graph: Graph, inputs: Sequence[Tensor], *, named: bool = True
+    ) -> Sequence[Tensor]:
         require(len(inputs) == len(graph.inputs), f"its graph must take {len(inputs)} input(s)")
+        owners = (*self.origin.owners, self.origin.name)
 
-        def write() -> list[Tensor]:
+        def write() -> list[Tensor] | None:
             self.budget.add_layers()  # Loops inside loops take time even when they write nothing.
             values = dict(zip(graph.inputs.values(), inputs, strict=True))
             for layer in graph.layers:
                 operands = [values.get(tensor, tensor) for tensor in layer.inputs]
-                if isinstance(layer.op, Composite):
-                    self.budget.add_layers()
+                self.budget.add_layers(isinstance(layer.op, Composite))
+                if named:
+                    with blame(f"layer {layer}", layer=layer.name):
+                        try:
+                            results = self._write(layer, operands, owners)
+                        except UnsupportedError:
+                            return None  # A trace of the graph itself reports all such layers.
+                elif isinstance(layer.op, Composite):
                     results = self._expand(layer.op, operands)
                 else:
                     results = self.emit(layer.op, operands)
                 values.update(zip(layer.outputs, results, strict=True))
             return [values.get(tensor, tensor) for tensor in graph.outputs.values()]
 
-        # An earlier trace of this layer may have called the graph, and that must not be done twice.
-        written = None if self._effects in self._answered else self.attempt(write)
-        if written is None:
-            return self.effect(lambda host, *values: host.call(graph, values), inputs)
-        self._effects += 1
-        return written
+        return self.effect(lambda host, *values: host.call(graph, values), inputs, write)
 
     def guard(self, fault: Tensor, message: str) -> None:
         if fault.is_constant:
             require(not fault.lazy.compute().any(), message)
+        elif fault in self._host.functions:
+            require(self._symbols.surveying or not self._host.known(fault).any(), message)
         else:
             text, number = f"layer {self.origin}: {message}", len(self._hidden_outputs)
             self._hidden_outputs[Guard(text, number, self.origin.name)] = fault
@@ -242,18 +272,23 @@ class Tracer(Expansion):
         require(value.info == known, f"its state {name!r} is {known}, and not {value.info}")
         self._hidden_outputs[State(name)] = value
 
-    def _write(self, old: Layer, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        self.origin, self._effects = Origin(old.name, old.op.name), 0
+    def _write(
+        self, old: Layer, inputs: Sequence[Tensor], owners: tuple[str, ...] = ()
+    ) -> Sequence[Tensor]:
+        self.origin = own = Origin(old.name, old.op.name, owners)
+        self._effects = 0
         if not isinstance(old.op, Composite):
             _require_shapes(inputs)
             op = resolve_custom(old.op, inputs, self._candidates)
-            self.origin = Origin(old.name, op.name)
-            return self.emit(op, inputs, old.name)
+            self.origin = replace(own, op=op.name)
+            return self.emit(op, inputs, None if owners else old.name)
         first, fixings = len(self.layers), self._symbols.fixings
         outputs = self._expand(old.op, inputs)
         require(len(outputs) == len(old.outputs), f"it cannot have {len(old.outputs)} outputs")
-        origin = Origin(old.name, _operator_name(self.layers[first:]) or old.op.name)
-        self.layers[first:] = [replace(layer, _origin=origin) for layer in self.layers[first:]]
+        written = self.layers[first:]
+        if all(layer._origin is own for layer in written):
+            origin = replace(own, op=_operator_name(written) or own.op)
+            self.layers[first:] = [replace(layer, _origin=origin) for layer in written]
         if self._symbols.surveying and self._symbols.fixings > fixings:
             return [self._of_unknown_shape(tensor) for tensor in outputs]
         return outputs
@@ -302,7 +337,7 @@ class Tracer(Expansion):
             return self._host.of_numbers(key, objects(numbers).reshape(sizes), known.dtype)
         fixed: list[int | None] = list(sizes)
         for axis, size in enumerate(sizes if symbols else ()):
-            if size and (key, axis) in self._sizing.usual:
+            if (size or self._symbols.surveying) and (key, axis) in self._sizing.usual:
                 sizes[axis] = self._symbol(key, axis, None, size, self._sizing.usual[key, axis])
                 fixed[axis] = None
         self._expected[key] = expected._replace(sizes=tuple(fixed))
@@ -321,6 +356,8 @@ class Tracer(Expansion):
         return symbols.current(symbols.given[number])
 
     def _marked(self, name: str, key: str, info: TensorInfo) -> Tensor:
+        if self._symbols.surveying:
+            return Tensor(name, info)
         if has_sizes(info.shape):  # A tensor is empty in all the runs of a trace, or in none.
             shape = tuple(0 if isinstance(n, Size) and n < 1 else n for n in info.shape)
             return Tensor(name, replace(info, shape=shape))

@@ -51,6 +51,17 @@ def read(source: Source, *, limits: Limits | None = None, signature: str | None 
         return _read_onnx(files, limits, signature)
 
 
+def read_leniently(source: Source, limits: Limits | None, signature: str | None) -> Network:
+    """As `read`, but operators that no reader has stay, for the optimizer to list with the rest."""
+    try:
+        return read(source, limits=limits, signature=signature)
+    except ArmliteError as error:
+        network: Network | None = getattr(error.__cause__, "network", None)
+        if network is None:
+            raise
+        return network
+
+
 def _is_onnx_model(source: object) -> bool:
     """Whoever has one has imported onnx."""
     return isinstance(source, getattr(sys.modules.get("onnx"), "ModelProto", ()))

@@ -1,7 +1,7 @@
 """Short ways to write layers, for the readers' translators."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike, DTypeLike
 from armlite import ops
 from armlite.graph.composite import Expansion
 from armlite.graph.limits import NUMBER_BYTES
-from armlite.graph.tensor import Array, Tensor
+from armlite.graph.tensor import Array, Tensor, TensorInfo
 from armlite.ops.checks import require_axis
 
-Operand = Tensor | float | Array
+Operand = Tensor | float | Array | tuple[int, ...]
 """A tensor, or numbers that become a constant of the other operand's type."""
 
 
@@ -43,13 +43,30 @@ class Builder:
         self.require_room(count)
         return np.arange(count, dtype=dtype)
 
+    def table(
+        self, shape: Sequence[int], dtype: DTypeLike, function: Callable[..., Any], *arguments: Any
+    ) -> Tensor:
+        """`function(*arguments)`. If they hold a `Size`, the host works it out for each run."""
+        return self.emitter.table(TensorInfo(tuple(shape), dtype), function, *arguments)
+
+    def positions(
+        self, size: int, axis: int = 0, rank: int = 1, dtype: DTypeLike = np.int64, step: int = 1
+    ) -> Tensor:
+        """`size` multiples of `step`, shaped to broadcast along `axis` of a tensor of `rank`."""
+        shape = [size if i == axis else 1 for i in range(rank)]
+        return self.table(shape, dtype, lambda size, step: np.arange(size) * step, size, step)
+
     def like(self, value: Operand, model: Tensor) -> Tensor:
         return value if isinstance(value, Tensor) else self.constant(value, model.info.dtype)
 
-    def known(self, x: Tensor, role: str) -> Array:
-        """The value of a tensor that becomes an attribute. Its integers may be `Size`s."""
+    def sizes(self, x: Tensor) -> Array:
+        """The values of a tensor that become sizes. Its integers may be `Size`s."""
         self.emitter.budget.expect_folded(NUMBER_BYTES * x.info.size)
         return self.emitter.known(x)
+
+    def known(self, x: Tensor) -> Array:
+        """The values of a tensor that become an attribute. Other values take another compile."""
+        return self.sizes(x).astype(x.info.dtype, copy=False)
 
     def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
         self.emitter.budget.check_rank(len(shape))

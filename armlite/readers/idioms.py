@@ -1,11 +1,15 @@
 """Operators of both formats that come down to several of ours."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
+
+import numpy as np
 
 from armlite import ops
 from armlite.errors import require
-from armlite.graph.tensor import Tensor
+from armlite.graph.symbols import larger
+from armlite.graph.tensor import Array, Tensor
 from armlite.ops.checks import require_rank
 from armlite.readers.builder import Builder
 
@@ -22,6 +26,34 @@ def tile(build: Builder, x: Tensor, repeats: Sequence[int]) -> Tensor:
     spaced = build.reshape(x, [size for _, n in pairs for size in (1, n)])
     repeated = build.broadcast(spaced, [size for pair in pairs for size in pair])
     return build.reshape(repeated, [count * size for count, size in pairs])
+
+
+def number_range(build: Builder, start: Tensor, limit: Tensor, step: Tensor) -> Tensor:
+    """From `start` to just before `limit`."""
+    operands, dtype = (start, limit, step), start.info.dtype
+    require(
+        all(x.info.size == 1 for x in operands), "its start, limit and step are one number each"
+    )
+    if dtype.kind != "f":
+        first, end, stride = (build.sizes(x).item() for x in operands)
+        require(stride, "its step cannot be zero")
+        count = larger(-((first - end) // stride), 0)
+        return build.table([count], dtype, np.arange, first, end, stride)
+    count = build.emitter.derived(_steps_in_range, operands).item()
+    if start.data is not None and step.data is not None:
+        first, stride = start.data.item(), step.data.item()
+        return build.table([count], dtype, lambda count: first + np.arange(count) * stride, count)
+    wide = np.promote_types(dtype, np.float32)
+    start, step = (build.cast(build.reshape(x, ()), wide) for x in (start, step))
+    offsets = build.binary("mul", build.positions(count, dtype=wide), step)
+    return build.cast(build.binary("add", offsets, start), dtype)
+
+
+def _steps_in_range(start: Array, limit: Array, step: Array) -> Array:
+    require(step.item(), "its step cannot be zero")
+    count = (limit.item() - start.item()) / step.item()
+    require(abs(count) < 2**62, f"it cannot count from {start.item()} to {limit.item()}")
+    return np.array(max(math.ceil(count), 0), np.int64)
 
 
 def log_softmax(build: Builder, x: Tensor, axis: int) -> Tensor:

@@ -8,7 +8,8 @@ import numpy as np
 
 from armlite import ops
 from armlite.errors import require
-from armlite.graph.tensor import Tensor
+from armlite.graph.symbols import has_sizes
+from armlite.graph.tensor import Array, Tensor
 from armlite.ops.checks import require_axis
 from armlite.readers.builder import Builder
 
@@ -18,14 +19,24 @@ def checked(build: Builder, indices: Tensor, sizes: Any, *, wrap: bool) -> Tenso
     require(indices.info.dtype.kind in "iu", f"indices are integers, not {indices.info.dtype}")
     if indices.info.dtype not in (np.int32, np.int64):
         indices = build.cast(indices, np.int64)
-    limits = np.asarray(sizes)
-    known = indices.data
-    if known is not None and ((known >= -limits * wrap) & (known < limits)).all():
+    limits = tuple(sizes) if isinstance(sizes, Sequence) else sizes
+    if indices.data is not None and _are_inside(indices.data, limits, wrap):
         return indices
-    below = build.compare("less", indices, -limits if wrap else 0)
+    lowest = tuple(-size for size in limits) if isinstance(limits, tuple) else -limits
+    below = build.compare("less", indices, lowest if wrap else 0)
     outside = build.binary("or", below, build.compare("greater_equal", indices, limits))
-    build.guard(outside, f"an index is out of range for the size {limits.tolist()}")
+    size = "its axis" if has_sizes(limits) else f"the size {np.asarray(limits).tolist()}"
+    build.guard(outside, f"an index is out of range for {size}")
     return indices
+
+
+def _are_inside(indices: Array, limits: int | tuple[int, ...], wrap: bool) -> bool:
+    sizes = limits if isinstance(limits, tuple) else (limits,)
+    if not indices.size:
+        return True
+    columns = indices.reshape(-1, len(sizes))
+    ends = zip(columns.min(0).tolist(), columns.max(0).tolist(), sizes, strict=True)
+    return all(-size * wrap <= least and most < size for least, most, size in ends)
 
 
 def gather(
@@ -41,7 +52,8 @@ def gather(
         )
         batch, between = math.prod(shape[:batch_dims]), math.prod(shape[batch_dims:axis])
         count = math.prod(indices.info.shape[batch_dims:])
-        starts = build.arange(batch * between).reshape(batch, between, 1) * shape[axis]
+        starts = build.positions(batch * between, dtype=indices.info.dtype, step=shape[axis])
+        starts = build.reshape(starts, (batch, between, 1))
         rows = _from_front(build, build.reshape(indices, (batch, 1, count)), shape[axis], wrap)
         flat = build.reshape(x, (math.prod(shape[: axis + 1]), math.prod(shape[axis + 1 :])))
         return build.reshape(
@@ -86,16 +98,17 @@ def _rows(
         f"indices of shape {given} are no coordinates in the shape {shape}",
     )
     end = batch_dims + given[-1]
-    sizes: Sequence[int] = shape[batch_dims:end]
+    sizes = shape[batch_dims:end]
     indices = _from_front(build, checked(build, indices, sizes, wrap=wrap), sizes, wrap)
-    steps = np.array([math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))])
+    steps = tuple(math.prod(sizes[axis + 1 :]) for axis in range(len(sizes)))
     rows = build.reduce("sum", build.binary("mul", indices, steps), -1, keep_dims=False)
     if batch_dims:
-        starts = build.arange(math.prod(shape[:batch_dims])) * math.prod(sizes)
+        count, dtype = math.prod(shape[:batch_dims]), rows.info.dtype
+        starts = build.positions(count, dtype=dtype, step=math.prod(sizes))
         units = (1,) * (rows.info.rank - batch_dims)
-        rows = build.binary("add", rows, starts.reshape(*shape[:batch_dims], *units))
+        rows = build.binary("add", rows, build.reshape(starts, (*shape[:batch_dims], *units)))
     return build.reshape(x, (math.prod(shape[:end]), *shape[end:])), rows
 
 
 def _from_front(build: Builder, indices: Tensor, sizes: Any, wrap: bool) -> Tensor:
-    return build.binary("mod", indices, np.asarray(sizes)) if wrap else indices
+    return build.binary("mod", indices, sizes) if wrap and indices.info.size else indices

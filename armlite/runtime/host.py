@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from armlite.errors import require
+from armlite.errors import ArmliteError, abridged, require
 from armlite.graph.graph import Graph
-from armlite.graph.host import Pass, Value, Values, stays_known
+from armlite.graph.host import Pass, Value, Values, part_sizes, position_in, spliced, stays_known
 from armlite.graph.limits import Budget
-from armlite.graph.tensor import TensorInfo
+from armlite.graph.tensor import Array, TensorInfo
 from armlite.runtime.values import RunValue
 
 
@@ -22,6 +22,9 @@ class RunHost:
 
     def known(self, value: Any) -> Value:
         return RunValue.of(value if isinstance(value, np.ndarray) else value.fetch(), known=True)
+
+    def require(self, condition: object, message: str) -> None:
+        require(condition, message)
 
     def counter(self, number: int) -> Value:
         return self.known(np.array(number, np.int64))
@@ -50,21 +53,40 @@ class RunHost:
             self._budget.check_total(nbytes)
         return carried, rows
 
-    def part(self, value: Any, start: int, stop: int) -> Value:
-        return RunValue.of(value.fetch()[start:stop])
+    def derive(self, function: Callable[..., Array], values: Values) -> Value:
+        return self.known(function(*(value.fetch() for value in values)))
 
-    def join(self, values: Sequence[Any], axis: int, *, stack: bool = False) -> Value:
+    def part(self, value: Any, index: int | slice) -> Value:
+        return RunValue.of(value.fetch()[index, ...])
+
+    def split(self, value: Any, sizes: Any, axis: int, *, keep: bool) -> tuple[Value, ...]:
+        ends = np.cumsum(part_sizes(value.shape[axis], sizes.fetch()), dtype=np.intp)
+        parts = np.split(value.fetch(), ends, axis)[:-1]
+        return tuple(RunValue.of(part if keep else part.squeeze(axis)) for part in parts)
+
+    def join(
+        self, values: Sequence[Any], axis: int, *, stack: bool = False, size: int | None = None
+    ) -> Value:
         require(values, "its sequence is empty")
         require(len({v.info.dtype for v in values}) == 1, "its tensors must have one type")
         count = sum(value.info.size for value in values)
         self._budget.check_tensor(TensorInfo((count,), values[0].info.dtype))
         arrays = [value.fetch() for value in values]
-        return RunValue.of(np.stack(arrays, axis) if stack else np.concatenate(arrays, axis))
+        try:
+            return RunValue.of(np.stack(arrays, axis) if stack else np.concatenate(arrays, axis))
+        except ValueError:
+            shapes = abridged(list(dict.fromkeys(array.shape for array in arrays)), 3)
+            raise ArmliteError(f"it cannot join the shapes {shapes} along axis {axis}") from None
+
+    def spliced(
+        self, sequence: Sequence[Value], position: Value | None, new: Value | None
+    ) -> tuple[Value, ...]:
+        plain = None if new is None else self._plain(new)
+        return spliced(sequence, None if position is None else _number(position, "position"), plain)
 
     def item(self, sequence: Sequence[Value], position: Value) -> Value:
-        index, count = _number(position, "position"), len(sequence)
-        require(-count <= index < count, f"a sequence of {count} has no position {index}")
-        return sequence[index]
+        found: Value = self._plain(sequence[position_in(sequence, _number(position, "position"))])
+        return found
 
     def length(self, sequence: Sequence[Value]) -> Value:
         return self.counter(len(sequence))

@@ -222,6 +222,8 @@ def _reductions() -> Iterator[Case]:
         "transposed", ops.NonZero(transposed=True), Values((4, 5), special=(0, -0.0, math.nan))
     )
     yield single("none", ops.NonZero(), Values((9,), "int32", 0, 0))
+    yield single("sorted", ops.Unique(), Values((4, 9), "int32", -5, 5))
+    yield single("columns", ops.Unique(axis=1, sorted=False), Values((2, 9), "int32", 0, 1))
 
 
 def _movement() -> Iterator[Case]:

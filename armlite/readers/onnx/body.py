@@ -1,13 +1,12 @@
 """An ONNX graph as plain data. Its values are numbered, so no name can shadow another."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from armlite.errors import require
-from armlite.graph.composite import Composite, Expansion
+from armlite.graph.graph import Graph, Layer
 from armlite.graph.lazy import LazyArray
 from armlite.graph.op import Op
-from armlite.graph.tensor import Array, Tensor
+from armlite.graph.tensor import Array, Tensor, TensorInfo
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,37 +35,22 @@ class Body:
     constants: tuple[Constant, ...]
     steps: tuple[Step, ...]
     captured: tuple[int, ...]
+    declared: tuple[TensorInfo | None, ...] = ()
+    """Its outputs as the file declares them, with 0 for an open size."""
 
-
-def expand_body(
-    emitter: Expansion, body: Body, inputs: Sequence[Tensor], outer: Mapping[int, Tensor]
-) -> list[Tensor]:
-    """Write out the layers of `body`, as part of the layer that is being expanded."""
-    values = expand_values(emitter, body, inputs, outer)
-    return [values[value] for value in body.outputs]
-
-
-def expand_values(
-    emitter: Expansion, body: Body, inputs: Sequence[Tensor], outer: Mapping[int, Tensor]
-) -> dict[int, Tensor]:
-    """The same, but it gives the tensor of every value."""
-    require(len(inputs) == len(body.inputs), f"its graph must take {len(inputs)} input(s)")
-    emitter.budget.add_layers()  # Loops inside loops take time even when they write nothing.
-    values = {**outer, **dict(zip(body.inputs, inputs, strict=True))}
-    values.update((constant.value, _tensor(emitter, constant)) for constant in body.constants)
-    for step in body.steps:
-        operands = [values[value] for value in step.inputs]
-        if isinstance(step.op, Composite):
-            emitter.budget.add_layers()
-            results = step.op.expand(emitter, operands)
-        else:
-            results = emitter.emit(step.op, operands)
-        values.update(zip(step.outputs, results, strict=True))
-    return values
-
-
-def _tensor(emitter: Expansion, constant: Constant) -> Tensor:
-    if not isinstance(constant.data, LazyArray) and constant.data.size <= 64:
-        return emitter.constant(constant.data)
-    # Weights are told apart by identity, which spares hashing them for every shape.
-    return emitter.memo.get(constant, lambda: Tensor.constant(constant.data, name=constant.name))
+    def graph(self, outer: Sequence[int] = ()) -> Graph:
+        """It takes the values `outer` after its own inputs."""
+        names = {value: f"input {index}" for index, value in enumerate((*self.inputs, *outer))}
+        values = {value: Tensor(name, None) for value, name in names.items()}
+        inputs = {tensor.name: tensor for tensor in values.values()}
+        values.update((c.value, Tensor.constant(c.data, name=c.name)) for c in self.constants)
+        layers: dict[str, Layer] = {}
+        for step in self.steps:
+            name = step.name if step.name not in layers else f"{step.name}_{len(layers)}"
+            made = tuple(
+                Tensor(f"{name}:{i}" if i else name, None) for i in range(len(step.outputs))
+            )
+            layers[name] = Layer(name, step.op, tuple(values[x] for x in step.inputs), made)
+            values.update(zip(step.outputs, made, strict=True))
+        outputs = {f"output {index}": values[value] for index, value in enumerate(self.outputs)}
+        return Graph(inputs, outputs, tuple(layers.values())).pruned()

@@ -1,5 +1,6 @@
 """Operators that take positions from a tensor."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -25,12 +26,13 @@ def _flat_positions(node: Node, x: Tensor, indices: Tensor, axis: int) -> Tensor
     )
     indices = indexing.checked(node, indices, shape[axis], wrap=True)
     steps = [math.prod(shape[i + 1 :]) for i in range(len(shape))]
-    node.require_room(*(size for i, size in enumerate(given) if i != axis))
-    node.require_room(sum(given))
-    grids = np.indices(given, sparse=True)
-    starts = np.asarray(sum(grids[i] * step for i, step in enumerate(steps) if i != axis))
+    if not indices.info.size:
+        return indices
+    rank, dtype = len(shape), indices.info.dtype
+    starts = [node.positions(given[i], i, rank, dtype, steps[i]) for i in range(rank) if i != axis]
     along = node.binary("mul", node.binary("mod", indices, shape[axis]), steps[axis])
-    return node.binary("add", along, starts)
+    add = functools.partial(node.binary, "add")
+    return add(along, functools.reduce(add, starts)) if starts else along
 
 
 def take_along(node: Node, x: Tensor, indices: Tensor, axis: int) -> Tensor:
@@ -106,10 +108,10 @@ def _tensor_scatter(node: Node) -> Tensor:
 def _one_hot(node: Node) -> Tensor:
     indices, depth, values = (
         node.cast(node.input(), np.int64),
-        node.number(1, "depth"),
+        node.number(1, "depth", as_size=True),
         node.input(2),
     )
-    depth, rank = int(depth), indices.info.rank + 1
+    depth, rank = int(depth) if isinstance(depth, float) else depth, indices.info.rank + 1
     require(depth > 0 and values.info.shape == (2,), "it needs a positive depth and two values")
     axis = node.axis(rank)
     indices = node.with_unit_axis(indices, axis)
@@ -124,8 +126,16 @@ def _compress(node: Node) -> Tensor:
     x, axis = node.input(), node.attribute("axis")
     if axis is None:
         x, axis = node.reshape(x, (x.info.size,)), 0
-    kept = node.constant(np.flatnonzero(node.known(node.input(1), "condition")))
-    return indexing.gather(node, x, kept, axis, wrap=False)
+    condition = node.reshape(node.input(1), (node.input(1).info.size,))
+    kept = node.without_axis(node.emitter.settled(node.add(ops.NonZero(), condition)), 0)
+    if kept.is_constant or condition.info.size > x.info.shape[require_axis(axis, x.info.rank)]:
+        return indexing.gather(node, x, kept, axis, wrap=False)
+    return node.add(ops.Gather(axis=axis), x, kept)
+
+
+def _unique(node: Node) -> list[Tensor]:
+    op = ops.Unique(axis=node.attribute("axis"), sorted=node.flag("sorted"))
+    return node.add_many(op, node.input())
 
 
 def _reverse_sequence(node: Node) -> Tensor:
@@ -153,4 +163,5 @@ TRANSLATORS: dict[str, Translator] = {
     "ScatterElements": _scatter_elements,
     "ScatterND": _scatter_nd,
     "TensorScatter": _tensor_scatter,
+    "Unique": _unique,
 }

@@ -1,13 +1,14 @@
 """Operators that make shapes and constants, or move elements without changing them."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from armlite import ops
 from armlite.errors import require
 from armlite.graph.tensor import Tensor
-from armlite.ops.checks import broadcast, require_rank
+from armlite.ops.checks import at_least, broadcast, require_rank
 from armlite.readers import idioms
 from armlite.readers.onnx.node import Node, Translator, distinct_axes
 
@@ -20,34 +21,23 @@ def _shape(node: Node) -> Tensor:
 def _constant_of_shape(node: Node) -> Tensor:
     value = node.attribute("value", np.zeros(1, np.float32))
     require(value.size == 1, "its value must be one number")
-    return node.full(node.numbers(0, "input"), value.reshape(()), value.dtype)
+    return node.full(node.numbers(0, "input", as_sizes=True), value.reshape(()), value.dtype)
 
 
 def _range(node: Node) -> Tensor:
-    start, limit, delta = (node.number(i, n) for i, n in enumerate(("start", "limit", "delta")))
-    require(delta, "its delta cannot be zero")
-    dtype = node.input().info.dtype
     node.moot("stash_type")  # Nothing is accumulated.
-    count = max(math.ceil((limit - start) / delta), 0)
-    node.require_room(count)
-    if dtype.kind != "f":
-        return node.constant(np.arange(start, limit, delta), dtype)
-    steps = np.arange(count)
-    return node.constant(start + steps * delta, dtype)
+    return idioms.number_range(node, *node.inputs())
 
 
 def _eye_like(node: Node) -> Tensor:
     info = node.input().info
     require_rank(info, 2, "the input")
-    rows, columns = info.shape
-    node.require_room(rows, columns)
-    return node.constant(
-        np.eye(rows, columns, node.attribute("k"), node.dtype("dtype", info.dtype))
-    )
+    dtype = node.dtype("dtype", info.dtype)
+    return node.table(info.shape, dtype, np.eye, *info.shape, node.attribute("k"), dtype)
 
 
 def _reshape(node: Node) -> Tensor:
-    x, shape = node.input(), node.numbers(1, "shape")
+    x, shape = node.input(), node.numbers(1, "shape", as_sizes=True)
     if not node.flag("allowzero"):
         require(0 not in shape[x.info.rank :], f"a 0 in {shape} copies a size that is not there")
         shape = [size or x.info.shape[axis] for axis, size in enumerate(shape)]
@@ -87,7 +77,7 @@ def _transpose(node: Node) -> Tensor:
 
 
 def _split(node: Node) -> list[Tensor]:
-    x, sizes, count = node.input(), node.numbers(1, "split"), node.output_count
+    x, sizes, count = node.input(), node.numbers(1, "split", as_sizes=True), node.output_count
     axis = node.axis(x.info.rank)
     total = x.info.shape[axis]
     require(node.attribute("num_outputs", count) == count, f"num_outputs must be {count}")
@@ -100,14 +90,15 @@ def _split(node: Node) -> list[Tensor]:
 
 
 def _slice(node: Node) -> Tensor:
-    x, starts, ends = node.input(), node.numbers(1, "starts"), node.numbers(2, "ends")
+    x, starts = node.input(), node.numbers(1, "starts", as_sizes=True)
+    ends = node.numbers(2, "ends", as_sizes=True)
     axes = distinct_axes(node.numbers(3, "axes") or range(len(starts)), x.info.rank)
     steps = node.numbers(4, "steps") or [1] * len(starts)
     require(len(starts) == len(ends) == len(axes) == len(steps), "its lists differ in length")
     ranges: list[tuple[int | None, int | None, int]] = [(None, None, 1)] * x.info.rank
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         # A start before the axis is held to its first element even when going backwards.
-        ranges[axis] = (0 if start < -x.info.shape[axis] else start, end, step)
+        ranges[axis] = (0 if step < 0 and start < -x.info.shape[axis] else start, end, step)
     return node.add(ops.Slice(ranges=tuple(ranges)), x)
 
 
@@ -118,14 +109,18 @@ def pad_or_crop(node: Node, x: Tensor, widths: list[tuple[int, int]], value: flo
 
 
 def _cropped(node: Node, x: Tensor, widths: list[tuple[int, int]]) -> Tensor:
-    if all(min(pair) >= 0 for pair in widths):
+    if all(at_least(0, pair) for pair in widths):
         return x
     ranges = tuple((max(-before, 0), min(after, 0) or None, 1) for before, after in widths)
     return node.add(ops.Slice(ranges=ranges), x)
 
 
+def _padded_positions(size: int, widths: tuple[int, int], mode: Any) -> Any:
+    return np.pad(np.arange(size), widths, mode)
+
+
 def _pad(node: Node) -> Tensor:
-    x, pads = node.input(), node.numbers(1, "pads")
+    x, pads = node.input(), node.numbers(1, "pads", as_sizes=True)
     axes = node.numbers(3, "axes")
     axes = distinct_axes(range(x.info.rank) if axes is None else axes, x.info.rank)
     require(len(pads) == 2 * len(axes), f"it needs {2 * len(axes)} pads, not {len(pads)}")
@@ -133,25 +128,40 @@ def _pad(node: Node) -> Tensor:
     for index, axis in enumerate(axes):
         widths[axis] = (pads[index], pads[index + len(axes)])
     mode = node.choice("mode", ("constant", "reflect", "edge", "wrap"))
+    fill = node.optional(2)
+    if mode == "constant" and fill is not None and not fill.is_constant and fill.info.size:
+        inside = pad_or_crop(node, node.full(x.info.shape, True, bool), widths)
+        return node.select(inside, pad_or_crop(node, x, widths), node.scalar(fill))
     if mode == "constant":
         (value,) = node.numbers(2, "value") or [0]
         return pad_or_crop(node, x, widths, int(value) if isinstance(value, bool) else value)
     node.moot("value")
     x = _cropped(node, x, widths)
     grown = tuple((max(before, 0), max(after, 0)) for before, after in widths)
-    if mode != "wrap" and all(max(w) < n for w, n in zip(grown, x.info.shape, strict=True)):
+    if mode != "wrap" and all(
+        at_least(1, (n - a, n - b)) for (a, b), n in zip(grown, x.info.shape, strict=True)
+    ):
         return node.add(ops.Pad(widths=grown, mode=mode), x)
     for axis, pair in enumerate(grown):
         if any(pair):
-            node.require_room(x.info.shape[axis] + sum(pair))
-            positions = np.pad(np.arange(x.info.shape[axis], dtype=np.int32), pair, mode)
-            x = node.add(ops.Gather(axis=axis), x, node.constant(positions))
+            size = x.info.shape[axis]
+            require(size, f"{mode!r} cannot add elements to an empty axis")
+            positions = node.table(
+                [size + sum(pair)], np.int32, _padded_positions, size, pair, mode
+            )
+            x = node.add(ops.Gather(axis=axis), x, positions)
     return x
 
 
 def _expand(node: Node) -> Tensor:
     x = node.input()
-    return node.broadcast(x, broadcast(x.info.shape, tuple(node.numbers(1, "shape"))))
+    return node.broadcast(
+        x, broadcast(x.info.shape, tuple(node.numbers(1, "shape", as_sizes=True)))
+    )
+
+
+def _tile(node: Node) -> Tensor:
+    return idioms.tile(node, node.input(), node.numbers(1, "repeats", as_sizes=True))
 
 
 def _blocks(node: Node) -> tuple[Tensor, int, bool]:
@@ -205,7 +215,7 @@ TRANSLATORS: dict[str, Translator] = {
     "SpaceToDepth": _space_to_depth,
     "Split": _split,
     "Squeeze": _squeeze,
-    "Tile": lambda node: idioms.tile(node, node.input(), node.numbers(1, "repeats")),
+    "Tile": _tile,
     "Transpose": _transpose,
     "Trilu": _trilu,
     "Unsqueeze": _unsqueeze,

@@ -1,5 +1,6 @@
 """What a translator sees of an ONNX node."""
 
+import copy
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from armlite.errors import ArmliteError, listing, require
 from armlite.graph.composite import Expansion, UnsupportedError
+from armlite.graph.graph import Graph
 from armlite.graph.tensor import Tensor
 from armlite.ops.checks import require_axis
 from armlite.readers.builder import Builder
@@ -16,8 +18,8 @@ from armlite.readers.onnx.tensors import DTYPES, type_name
 class Node(Builder):
     """Inputs and attributes. `unread` holds the attributes that nothing has looked at yet.
 
-    `version` is the opset in which the operator last changed, and `outer` holds the values that
-    its subgraphs read.
+    `version` is the opset in which the operator last changed, and each of its `graphs` takes the
+    values in `outer` after its own inputs.
     """
 
     def __init__(
@@ -29,11 +31,12 @@ class Node(Builder):
         wanted: Sequence[bool],
         attributes: Mapping[str, Any],
         defaults: Mapping[str, Any],
-        outer: Mapping[int, Tensor],
+        outer: Sequence[Tensor],
+        graphs: Mapping[str, Graph],
     ) -> None:
         super().__init__(emitter)
         self.version, self.outer, self.output_count = version, outer, len(wanted)
-        self.unread = set(attributes)
+        self.graphs, self.unread = graphs, set(attributes) - set(graphs)
         self._inputs, self._wanted = inputs, wanted
         self._attributes = {**defaults, **attributes}
 
@@ -87,20 +90,26 @@ class Node(Builder):
         """Accept attributes that cannot affect the result of this form of the operator."""
         self.unread.difference_update(names)
 
-    def numbers(self, index: int, name: str) -> Any:
+    def numbers(self, index: int, name: str, *, as_sizes: bool = False) -> Any:
         """A list that older opsets hold in an attribute and newer ones in an input, or None."""
         tensor = self.optional(index)
         if tensor is not None:
-            return self.known(tensor, f"input {name!r}").ravel().tolist()
+            return (self.sizes if as_sizes else self.known)(tensor).ravel().tolist()
         value = self.attribute(name)
         return None if value is None else np.ravel(value).tolist()
 
-    def number(self, index: int, name: str, default: Any = None) -> Any:
-        values = self.numbers(index, name)
+    def number(self, index: int, name: str, default: Any = None, *, as_size: bool = False) -> Any:
+        values = self.numbers(index, name, as_sizes=as_size)
         if values is None:
             return default
         require(len(values) == 1, f"its {name} must be one number, not {len(values)}")
         return values[0]
+
+    def moved(self, emitter: Any) -> "Node":
+        """With the same attributes and no inputs, for writing layers into a subgraph."""
+        node = copy.copy(self)
+        node.emitter, node._inputs, node.outer = emitter, (), ()
+        return node
 
     def scalar(self, x: Tensor) -> Tensor:
         return self.reshape(x, ()) if x.info.rank else x
@@ -108,11 +117,6 @@ class Node(Builder):
     def along(self, x: Tensor, axis: int, rank: int) -> Tensor:
         """A vector, shaped to broadcast along `axis` of a tensor of `rank`."""
         return self.reshape(x, [x.info.size if i == axis else 1 for i in range(rank)])
-
-    def positions(self, size: int, axis: int, rank: int, dtype: Any = np.int64) -> Tensor:
-        """0 to `size`, shaped to broadcast along `axis` of a tensor of `rank`."""
-        shape = [size if i == axis else 1 for i in range(rank)]
-        return self.constant(self.arange(size, dtype).reshape(shape))
 
     def full(self, shape: Sequence[int], value: Any, dtype: Any) -> Tensor:
         return self.broadcast(self.constant(value, dtype), shape)

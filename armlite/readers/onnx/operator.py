@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from armlite.errors import listing
 from armlite.graph.composite import Composite, Expansion, UnsupportedError
-from armlite.graph.tensor import Tensor
+from armlite.graph.graph import Graph
+from armlite.graph.symbols import Size
+from armlite.graph.tensor import Tensor, TensorInfo
 from armlite.readers.onnx import (
     control,
     convolution,
@@ -21,13 +24,14 @@ from armlite.readers.onnx import (
     reduction,
     resize,
     sampling,
+    sequences,
 )
-from armlite.readers.onnx.body import expand_body
+from armlite.readers.onnx.body import Body
 from armlite.readers.onnx.node import Node, Translator
 
 _FAMILIES = (
     control, convolution, elementwise, gathering, linear, movement, normalization, pooling,
-    quantization, recurrent, reduction, resize, sampling,
+    quantization, recurrent, reduction, resize, sampling, sequences,
 )  # fmt: skip
 
 TRANSLATORS: dict[str, dict[str, Translator]] = {
@@ -69,13 +73,17 @@ class OnnxOperator(Composite):
     def output_count(self) -> int:
         return sum(self.wanted)
 
+    @cached_property
+    def _graphs(self) -> dict[str, Graph]:
+        return {k: v.graph(self.captured) for k, v in self.attributes if isinstance(v, Body)}
+
     def expand(self, emitter: Expansion, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         if self.by_function:
             from armlite.readers.onnx.parser import definition  # It imports this module.
 
-            infos = tuple(tensor.info for tensor in inputs)
-            body = emitter.memo.get((self, infos), lambda: definition(self, infos))
-            return expand_body(emitter, body, inputs, {})
+            infos = tuple(map(_outline, inputs))
+            graph = emitter.memo.get((self, infos), lambda: definition(self, infos).graph())
+            return emitter.inline(graph, inputs, named=False)
         remaining = iter(inputs)
         operands = [next(remaining) if present else None for present in self.present]
         node = Node(
@@ -85,7 +93,8 @@ class OnnxOperator(Composite):
             wanted=self.wanted,
             attributes=dict(self.attributes),
             defaults=dict(self.defaults),
-            outer=dict(zip(self.captured, remaining, strict=True)),
+            outer=list(remaining),
+            graphs=self._graphs,
         )
         result = TRANSLATORS[self.domain][self.op_type](node)
         if node.unread:
@@ -98,3 +107,9 @@ class OnnxOperator(Composite):
                 raise UnsupportedError(f"its output {index} is asked for")
             outputs.append(output)
         return outputs
+
+
+def _outline(tensor: Tensor) -> TensorInfo:
+    """With None for each size that a run decides, so that one definition serves them all."""
+    shape: Any = (None if isinstance(size, Size) else int(size) for size in tensor.info.shape)
+    return TensorInfo(shape, tensor.info.dtype)

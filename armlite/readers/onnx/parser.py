@@ -14,7 +14,8 @@ from flatbuffers import flexbuffers
 from onnx import AttributeProto, helper
 
 from armlite.errors import ArmliteError, abridged, blame, require
-from armlite.graph.composite import UnsupportedError
+from armlite.graph.composite import Unreadable, UnsupportedError
+from armlite.graph.graph import Origin
 from armlite.graph.lazy import LazyArray
 from armlite.graph.limits import NO_LIMITS, NUMBER_BYTES, Budget
 from armlite.graph.op import Op
@@ -76,11 +77,15 @@ class Parser:
     ):
         self._functions = {(schemas.domain(f.domain), f.name, f.overload): f for f in functions}
         self._budget, self._files, self._numbers = budget, files, itertools.count()
-        self._unsupported: dict[str, list[str]] = defaultdict(list)
+        self.unreadable: dict[Origin, str] = {}
+        """What each node or value needs that is not supported."""
 
     @property
     def unsupported(self) -> list[str]:
-        return [f"{what}: {abridged(names, 2)}" for what, names in self._unsupported.items()]
+        alike: dict[str, list[str]] = defaultdict(list)
+        for origin, what in self.unreadable.items():
+            alike[what].append(repr(origin.name))
+        return [f"{what}: {abridged(names, 2)}" for what, names in alike.items()]
 
     def main_graph(self, model: onnx.ModelProto) -> Body:
         self._budget.expect_layers(self._count(model.graph.node, 0, {}))
@@ -118,10 +123,11 @@ class Parser:
             self._constant(sparse.values.name, self._array(sparse, sparse.values.name), scope)
         inputs = run_time_inputs(graph)
         for value in (*inputs, *graph.output):
-            self._check_declaration(value)
+            self._check_declaration(value, may_be_sequence=scope.depth > 0)
         numbers = [self._define(value.name, scope) for value in inputs]
         self._nodes(graph.node, scope)
-        return _body(numbers, [_output(value.name, scope) for value in graph.output], scope)
+        body = _body(numbers, [_output(value.name, scope) for value in graph.output], scope)
+        return replace(body, declared=tuple(map(_declared_info, graph.output)))
 
     def _nodes(self, nodes: Sequence[onnx.NodeProto], scope: _Scope) -> None:
         self._budget.check_nesting(scope.depth)
@@ -153,8 +159,8 @@ class Parser:
             try:
                 op = self._operator(node, inputs, attributes, scope)
             except UnsupportedError as error:
-                self._unsupported[str(error)].append(repr(name))
-                return
+                self.unreadable[Origin(name, node.op_type)] = str(error)
+                op = Unreadable(code=node.op_type, outputs=len(outputs), needs=str(error))
             read = [value for value in inputs if value is not None]
             read += op.captured if isinstance(op, OnnxOperator) else ()
             if outputs:
@@ -255,7 +261,7 @@ class Parser:
             return schemas.plain_value(attribute)
         require(attribute.type, f"its attribute {attribute.name!r} has no type")
         kind = AttributeProto.AttributeType.Name(attribute.type).lower()
-        self._unsupported[f"an attribute of the type {kind}"].append(repr(name))
+        self.unreadable[Origin(name, "attribute")] = f"an attribute of the type {kind}"
         return None
 
     def _array(
@@ -280,17 +286,20 @@ class Parser:
         require(form in _CONSTANT_FORMS, f"it has no attribute {form!r}")
         return value if isinstance(value, LazyArray) else np.asarray(value, _CONSTANT_FORMS[form])
 
-    def _check_declaration(self, value: onnx.ValueInfoProto) -> None:
-        kind = value.type.WhichOneof("value")
+    def _check_declaration(self, value: onnx.ValueInfoProto, *, may_be_sequence: bool) -> None:
+        declared = value.type
+        if may_be_sequence and declared.HasField("sequence_type"):
+            declared = declared.sequence_type.elem_type
+        kind = declared.WhichOneof("value")
         if kind not in (None, "tensor_type"):
             what = f"a value of the type {str(kind).removesuffix('_type')}"
-            self._unsupported[what].append(repr(value.name))
-        elif value.type.tensor_type.elem_type:
-            self._check_type(value.type.tensor_type.elem_type, value.name)
+            self.unreadable[Origin(value.name, "value")] = what
+        elif declared.tensor_type.elem_type:
+            self._check_type(declared.tensor_type.elem_type, value.name)
 
     def _check_type(self, code: int, name: str) -> bool:
         if code not in DTYPES:
-            self._unsupported[f"the element type {type_name(code)}"].append(repr(name))
+            self.unreadable[Origin(name, "value")] = f"the element type {type_name(code)}"
         return code in DTYPES
 
     def _constant(self, name: str, data: Array | LazyArray, scope: _Scope) -> None:
@@ -343,6 +352,13 @@ def _body(inputs: Sequence[int], outputs: Sequence[int], scope: _Scope) -> Body:
         steps=tuple(scope.steps),
         captured=tuple(sorted(read - own)),
     )
+
+
+def _declared_info(value: onnx.ValueInfoProto) -> TensorInfo | None:
+    """As ONNX Runtime does, it takes a value of no declared rank for a scalar."""
+    dtype, shape = DTYPES.get(value.type.tensor_type.elem_type), declared_shape(value) or ()
+    sizes = tuple(size if isinstance(size, int) else 0 for size in shape)
+    return None if dtype is None else TensorInfo(sizes, dtype)
 
 
 def _look_up(name: str, scope: _Scope) -> int | None:

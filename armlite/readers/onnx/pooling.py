@@ -18,26 +18,33 @@ from armlite.readers.onnx.node import Node, Translator
 from armlite.readers.onnx.window import Axis, as_image, auto_pad, from_image, plane, window_axes
 
 
-def _taps(node: Node, axis: Axis) -> Array:
-    """The input position that each tap (columns) of each window (rows) reads."""
+def _windows(node: Node, axis: Axis) -> int:
     before, after = axis.padding
     room = before + axis.size + after - axis.span
     count = room // axis.stride + 1
     if node.flag("ceil_mode") and room % axis.stride and count * axis.stride < before + axis.size:
         count += 1
     require(count > 0, f"a window that spans {axis.span} does not fit in an input of {axis.size}")
-    node.require_room(count, axis.taps)
-    return (
-        np.add.outer(np.arange(count) * axis.stride, np.arange(axis.taps) * axis.dilation) - before
-    )
+    node.emitter.budget.check_shape((count, axis.taps), 8)
+    return count
+
+
+def _taps(axis: Axis, count: int) -> Array:
+    """The input position that each tap (columns) of each window (rows) reads."""
+    starts = np.arange(count) * axis.stride - axis.padding[0]
+    return np.add.outer(starts, np.arange(axis.taps) * axis.dilation)
+
+
+def _last_tap(axis: Axis, count: int) -> int:
+    return (count - 1) * axis.stride + axis.span - 1 - axis.padding[0]
 
 
 def _slide(node: Node, kind: str, x: Tensor, axes: Sequence[Axis], fill: float) -> Tensor:
     """Combine each window's elements, one axis after the other, from slices of the input."""
     for index, axis in enumerate(axes, 2):
-        taps, widths = _taps(node, axis), [(0, 0)] * x.info.rank
-        widths[index] = (axis.padding[0], max(int(taps[-1, -1]) + 1 - axis.size, 0))
-        padded, reach = pad_or_crop(node, x, widths, fill), (len(taps) - 1) * axis.stride + 1
+        count, widths = _windows(node, axis), [(0, 0)] * x.info.rank
+        widths[index] = (axis.padding[0], max(_last_tap(axis, count) + 1 - axis.size, 0))
+        padded, reach = pad_or_crop(node, x, widths, fill), (count - 1) * axis.stride + 1
         node.emitter.budget.expect_layers(2 * axis.taps - 1)
         starts = range(0, axis.span, axis.dilation)
         parts = [node.slice(padded, index, start, start + reach, axis.stride) for start in starts]
@@ -71,18 +78,22 @@ def average_pool(node: Node, x: Tensor) -> Tensor:
     axes = window_axes(node, x.info.shape[2:])
     if _fits_pooling2d(axes):
         return _pooling2d(node, "average", x, axes)
-    counts = []
-    for axis in axes:
-        before, after = axis.padding if node.flag("count_include_pad") else (0, 0)
-        taps = _taps(node, axis)
-        if axis.dilation > 1 and node.flag("count_include_pad") and taps.max() >= axis.size + after:
+    counts, padded = [_windows(node, axis) for axis in axes], node.flag("count_include_pad")
+    for axis, count in zip(axes, counts, strict=True):
+        if axis.dilation > 1 and padded and _last_tap(axis, count) >= axis.size + axis.padding[1]:
             # ONNX's own implementation counts what hangs over, and ONNX Runtime does not.
             raise UnsupportedError("it counts the padding of a dilated window that ends beyond it")
-        counts.append(((taps >= -before) & (taps < axis.size + after)).sum(axis=1))
     total = _slide(node, "add", node.widened(x), axes, 0)
-    node.require_room(*map(len, counts))
-    mean = node.binary("div", total, functools.reduce(np.multiply.outer, counts))
-    return node.cast(mean, x.info.dtype)
+    divisors = node.table(counts, total.info.dtype, _divisors, list(axes), counts, padded)
+    return node.cast(node.binary("div", total, divisors), x.info.dtype)
+
+
+def _divisors(axes: Sequence[Axis], counts: Sequence[int], padded: bool) -> Any:
+    inside = []
+    for axis, count in zip(axes, counts, strict=True):
+        taps, (before, after) = _taps(axis, count), axis.padding if padded else (0, 0)
+        inside.append(((taps >= -before) & (taps < axis.size + after)).sum(axis=1))
+    return functools.reduce(np.multiply.outer, inside)
 
 
 def _max_pool(node: Node) -> list[Tensor | None]:
@@ -100,33 +111,36 @@ def _max_pool(node: Node) -> list[Tensor | None]:
 
 def _max_positions(node: Node, x: Tensor, axes: Sequence[Axis], by_columns: bool) -> Tensor:
     """Where in the flattened input each window's maximum is."""
-    count, sizes = len(axes), x.info.shape[2:]
+    counts = [_windows(node, axis) for axis in axes]
+    shape = math.prod(counts), math.prod(axis.taps for axis in axes)
+
+    def table(order: str) -> Tensor:
+        return node.table(shape, np.int64, _window_positions, list(axes), counts, order)
+
+    planes, area = math.prod(x.info.shape[:2]), math.prod(x.info.shape[2:])
+    windows = node.add(ops.Gather(axis=1), node.reshape(x, (planes, area)), table("C"))
+    best = node.without_axis(node.add(ops.ArgReduce(kind="max"), windows), -1)
+    found = take_along(node, table("F" if by_columns else "C"), node.transpose(best, (1, 0)), 1)
+    return node.transpose(node.binary("add", found, node.positions(planes, step=area)), (1, 0))
+
+
+def _window_positions(axes: Sequence[Axis], counts: Sequence[int], order: Any) -> Any:
+    """By window and tap, the position in a flattened plane."""
     coordinates = []
-    for index, axis in enumerate(axes):
-        taps = _taps(node, axis)
+    for index, (axis, count) in enumerate(zip(axes, counts, strict=True)):
+        taps = _taps(axis, count)
         inside = (taps >= 0) & (taps < axis.size)
         if not inside.any(axis=1).all():
             raise UnsupportedError("it gives the indices of a window that holds only padding")
         # A tap in the padding reads the window's first element again, which changes no maximum.
         taps = np.where(inside, taps, np.take_along_axis(taps, inside.argmax(1, keepdims=True), 1))
-        others = [i for i in range(2 * count) if i not in (index, count + index)]
+        others = [i for i in range(2 * len(axes)) if i not in (index, len(axes) + index)]
         coordinates.append(np.expand_dims(taps, others))
-
-    node.require_room(*(size for taps in coordinates for size in taps.shape if size > 1))
-
-    def table(order: Any) -> Tensor:
-        flat = np.asarray(np.ravel_multi_index(coordinates, sizes, order=order), np.int64)
-        return node.constant(flat.reshape(math.prod(flat.shape[:count]), -1))
-
-    planes, area = math.prod(x.info.shape[:2]), math.prod(sizes)
-    windows = node.add(ops.Gather(axis=1), node.reshape(x, (planes, area)), table("C"))
-    best = node.without_axis(node.add(ops.ArgReduce(kind="max"), windows), -1)
-    found = take_along(node, table("F" if by_columns else "C"), node.transpose(best, (1, 0)), 1)
-    return node.transpose(node.binary("add", found, node.arange(planes) * area), (1, 0))
+    return np.ravel_multi_index(coordinates, [axis.size for axis in axes], order=order)
 
 
 def _max_unpool(node: Node) -> Tensor:
-    x, shape = node.input(), node.numbers(2, "output_shape")
+    x, shape = node.input(), node.numbers(2, "output_shape", as_sizes=True)
     axes = window_axes(node, x.info.shape[2:])
     sizes = [(axis.size - 1) * axis.stride + axis.taps - sum(axis.padding) for axis in axes]
     natural = [*x.info.shape[:2], *sizes]

@@ -32,7 +32,7 @@ def _spread(node: Node, x: Tensor, parameter: Tensor) -> Tensor:
     )
     if not block:
         return node.along(parameter, axis, x.info.rank)
-    blocks = node.constant(node.arange(shape[axis]) // block, np.int32)
+    blocks = node.table([shape[axis]], np.int32, lambda size: np.arange(size) // block, shape[axis])
     return node.add(ops.Gather(axis=axis), parameter, blocks)
 
 

@@ -1,6 +1,7 @@
 """From an ONNX model to a `Network` with one layer for each node."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from armlite.errors import ArmliteError, blame, require
 from armlite.graph.composite import UnsupportedNetworkError
 from armlite.graph.limits import DEFAULT_LIMITS, Budget, Limits
 from armlite.graph.network import Dimension, Network
-from armlite.graph.tensor import Array, Tensor
+from armlite.graph.tensor import Tensor
 from armlite.readers.content import Content
 from armlite.readers.external import ModelFiles
 from armlite.readers.onnx.body import Body
@@ -64,9 +65,19 @@ def parse(source: ModelFiles | onnx.ModelProto, limits: Limits = DEFAULT_LIMITS)
     budget = Budget(limits)
     parser = Parser(budget, proto.functions, files)
     body = parser.main_graph(proto)
-    if parser.unsupported:
-        lines = ["the model needs what is not supported:", *parser.unsupported]
-        raise UnsupportedNetworkError("\n  ".join(lines))
+    if not parser.unreadable:
+        return _model(proto, body, budget)
+    lines, network = ["the model needs what is not supported:", *parser.unsupported], None
+    # A value of an unknown type leaves nothing that the optimizer could check.
+    if all(origin.op not in ("value", "attribute") for origin in parser.unreadable):
+        with suppress(ArmliteError):
+            model = _model(proto, body, budget)
+            network = to_network(model, model.inputs)
+            network._unreadable = parser.unreadable
+    raise UnsupportedNetworkError("\n  ".join(lines), network=network)
+
+
+def _model(proto: onnx.ModelProto, body: Body, budget: Budget) -> Model:
     inputs = {}
     for value in run_time_inputs(proto.graph):
         code = value.type.tensor_type.elem_type
@@ -77,8 +88,7 @@ def parse(source: ModelFiles | onnx.ModelProto, limits: Limits = DEFAULT_LIMITS)
     return Model(body=body, inputs=inputs, outputs=tuple(v.name for v in proto.graph.output))
 
 
-def to_network(model: Model, inputs: Mapping[str, Input | Array]) -> Network:
-    """An input that is given as an array becomes a constant."""
+def to_network(model: Model, inputs: Mapping[str, Input]) -> Network:
     network, body = Network(), model.body
     values = {c.value: network.constant(c.data, name=c.name) for c in body.constants}
     for value, name in zip(body.inputs, model.inputs, strict=True):
@@ -94,9 +104,7 @@ def to_network(model: Model, inputs: Mapping[str, Input | Array]) -> Network:
     return network
 
 
-def _input(network: Network, name: str, given: Input | Array) -> Tensor:
-    if not isinstance(given, Input):
-        return network.constant(given, name=name)
+def _input(network: Network, name: str, given: Input) -> Tensor:
     if given.shape is None:
         raise ArmliteError(
             f"input {name!r} does not declare its rank; export the model with a shape for it, "

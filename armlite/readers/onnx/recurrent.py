@@ -1,14 +1,15 @@
-"""RNN, GRU and LSTM, unrolled over their sequence."""
+"""RNN, GRU and LSTM."""
 
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from armlite.errors import require
-from armlite.graph.composite import UnsupportedError
+from armlite.graph.composite import Expansion, UnsupportedError
+from armlite.graph.symbols import Size
 from armlite.graph.tensor import Tensor
 from armlite.ops.checks import require_rank
-from armlite.readers import idioms
+from armlite.readers import loops
 from armlite.readers.onnx.elementwise import ACTIVATIONS
 from armlite.readers.onnx.linear import linear
 from armlite.readers.onnx.node import Node, Translator
@@ -23,11 +24,11 @@ Cell = Callable[[Tensor, Sequence[Tensor]], list[Tensor]]
 
 @dataclass(frozen=True, kw_only=True)
 class _Direction:
-    """The parameters of one direction. `biases` are those of the input and of the recurrence."""
+    """The parameters of one direction. `bias` is that of the recurrence."""
 
     hidden: int
     recurrence: Tensor
-    biases: Sequence[Tensor]
+    bias: Tensor
     peepholes: Tensor | None
     activations: Sequence[Function]
 
@@ -39,21 +40,20 @@ def _clipped(node: Node, activation: Function) -> Function:
     return lambda x: activation(node.activation("bounded_relu", x, bounds=(-limit, limit)))
 
 
-def _rnn(node: Node, own: _Direction) -> tuple[Tensor, Cell]:
-    """The bias that goes with the input product, and the cell."""
+def _rnn(node: Node, own: _Direction) -> Cell:
     f = _clipped(node, own.activations[0])
 
     def cell(x: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
         return [f(node.binary("add", linear(node, states[0], own.recurrence), x))]
 
-    return node.binary("add", *own.biases), cell
+    return cell
 
 
-def _gru(node: Node, own: _Direction) -> tuple[Tensor, Cell]:
+def _gru(node: Node, own: _Direction) -> Cell:
     f, g = (_clipped(node, activation) for activation in own.activations)
     sizes, reset_last = (2 * own.hidden, own.hidden), node.flag("linear_before_reset")
     gate_weights, new_weights = node.split(own.recurrence, sizes, 0)
-    gate_bias, new_bias = node.split(own.biases[1], sizes, 0)
+    gate_bias, new_bias = node.split(own.bias, sizes, 0)
 
     def cell(x: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
         (h,), (x_gates, x_new) = states, node.split(x, sizes, 1)
@@ -66,10 +66,10 @@ def _gru(node: Node, own: _Direction) -> tuple[Tensor, Cell]:
         new = node.binary("mul", g(node.binary("add", new, x_new)), node.binary("sub", 1, update))
         return [node.binary("add", new, node.binary("mul", update, h))]
 
-    return own.biases[0], cell
+    return cell
 
 
-def _lstm(node: Node, own: _Direction) -> tuple[Tensor, Cell]:
+def _lstm(node: Node, own: _Direction) -> Cell:
     f, g = (_clipped(node, activation) for activation in own.activations[:2])
     coupled = node.flag("input_forget")
     peepholes = own.peepholes and node.split(own.peepholes, [own.hidden] * 3, 0)
@@ -90,15 +90,18 @@ def _lstm(node: Node, own: _Direction) -> tuple[Tensor, Cell]:
         )
         return [node.binary("mul", gate(emit, 1, memory), own.activations[2](memory)), memory]
 
-    return node.binary("add", *own.biases), cell
+    return cell
 
 
 @dataclass(frozen=True)
 class _Kind:
-    make_cell: Callable[[Node, _Direction], tuple[Tensor, Cell]]
+    make_cell: Callable[[Node, _Direction], Cell]
     gates: int
     states: int
     activations: tuple[str, ...]
+    attributes: tuple[str, ...] = ()
+    adds_biases: bool = True
+    """Both biases go with the input product."""
 
 
 def _activations(node: Node, defaults: Sequence[str]) -> list[Function]:
@@ -120,30 +123,51 @@ def _activations(node: Node, defaults: Sequence[str]) -> list[Function]:
     return functions
 
 
-def _run(
-    node: Node, cell: Cell, x: Tensor, states: Sequence[Tensor], reverse: bool, runs: int
-) -> list[Tensor]:
-    """All outputs, and the last states. Past its length a sequence keeps its state and gives 0."""
-    lengths, count = node.optional(4), x.info.shape[0]
-    unroll = functools.partial(idioms.unroll, node, reverse=reverse, runs=runs)
-    if lengths is None or (lengths.data is not None and (lengths.data == count).all()):
-        y, states = unroll(lambda _, x, old: cell(x, old), x, states)
-        return [y, *states]
-    require(lengths.info.shape == x.info.shape[1:2], "it needs one length for each sequence")
-    faults = node.binary(
-        "or", node.compare("less", lengths, 0), node.compare("greater", lengths, count)
+def _step(
+    kind: _Kind,
+    template: Node,
+    direction: int,
+    emitter: Expansion,
+    recurrence: Tensor,
+    bias: Tensor,
+    peepholes: Tensor | None,
+) -> loops.Step:
+    """Its inputs are the input product and, if sequences have lengths, which of them go on."""
+    node, each = template.moved(emitter), len(kind.activations)
+    count = len(_DIRECTIONS[node.attribute("direction")])
+    own = _Direction(
+        hidden=recurrence.info.shape[1],
+        recurrence=recurrence,
+        bias=bias,
+        peepholes=peepholes,
+        activations=_activations(node, kind.activations * count)[direction * each :][:each],
     )
-    node.guard(faults, f"a sequence length is not from 0 to {count}")
-    column = node.along(lengths, 0, 2)
+    cell = kind.make_cell(node, own)
 
-    def step(time: int, x: Tensor, old: Sequence[Tensor]) -> list[Tensor]:
-        active = node.compare("greater", column, time)
-        return [node.select(active, *pair) for pair in zip(cell(x, old), old, strict=True)]
+    def step(inputs: Sequence[Tensor], old: Sequence[Tensor]) -> list[Tensor]:
+        new = cell(inputs[0], old)
+        if len(inputs) == 1:
+            return new
+        return [node.select(inputs[1], *pair) for pair in zip(new, old, strict=True)]
 
-    y, states = unroll(step, x, states)
-    active = node.compare("greater", column, node.positions(count, 0, 3, column.info.dtype))
-    begun = node.compare("greater", column, 0)
-    return [node.select(active, y, 0), *(node.select(begun, state, 0) for state in states)]
+    return step
+
+
+def _active(node: Node, length: int, batch: int) -> Tensor | None:
+    """For each time and sequence, whether that lies within its length. None if all do."""
+    lengths = node.optional(4)
+    if lengths is None or (
+        lengths.data is not None and all(n == length for n in lengths.data.ravel().tolist())
+    ):
+        return None
+    require(lengths.info.shape == (batch,), "it needs one length for each sequence")
+    faults = node.binary(
+        "or", node.compare("less", lengths, 0), node.compare("greater", lengths, length)
+    )
+    most = "that of its input" if isinstance(length, Size) else length
+    node.guard(faults, f"a sequence length is not from 0 to {most}")
+    times = node.positions(length, 0, 3, lengths.info.dtype)
+    return node.compare("greater", node.along(lengths, 1, 3), times)
 
 
 def _recurrent(kind: _Kind, node: Node) -> list[Tensor]:
@@ -153,10 +177,11 @@ def _recurrent(kind: _Kind, node: Node) -> list[Tensor]:
     directions = _DIRECTIONS[node.choice("direction", _DIRECTIONS)]
     node.moot("output_sequence")  # It only says whether the first output may be left out.
     hidden = node.attribute("hidden_size", node.input(2).info.shape[-1])
-    (_, batch, width), count, rows = x.info.shape, len(directions), kind.gates * hidden
-    activations, each = _activations(node, kind.activations * count), len(kind.activations)
-    names = node.attribute("activations", kind.activations * count)
-    alike = names[:each] == names[each:]  # Then both directions take as many layers.
+    (length, batch, width), count, rows = x.info.shape, len(directions), kind.gates * hidden
+    _activations(node, kind.activations * count)  # Refused here if they are not known.
+    for name in ("clip", *kind.attributes):
+        node.attribute(name)  # The cell reads it, but perhaps only in a subgraph.
+    active = _active(node, length, batch)
 
     def part(index: int, direction: int, *shape: int, swapped: bool = False) -> Tensor:
         whole = node.optional(index)
@@ -171,19 +196,22 @@ def _recurrent(kind: _Kind, node: Node) -> list[Tensor]:
 
     results = []
     for index, reverse in enumerate(directions):
-        own = _Direction(
-            hidden=hidden,
-            recurrence=part(2, index, rows, hidden),
-            biases=node.split(part(3, index, 2 * rows), (rows, rows), 0),
-            peepholes=node.optional(7) and part(7, index, 3 * hidden),
-            activations=activations[index * each : (index + 1) * each],
+        biases = node.split(part(3, index, 2 * rows), (rows, rows), 0)
+        bias = node.binary("add", *biases) if kind.adds_biases else biases[0]
+        peepholes = node.optional(7) and part(7, index, 3 * hidden)
+        y, last = loops.recur(
+            node,
+            functools.partial(_step, kind, node.moved(None), index),
+            [part(2, index, rows, hidden), biases[1], peepholes],
+            [linear(node, x, part(1, index, rows, width), bias), *filter(None, [active])],
+            [part(5 + i, index, batch, hidden, swapped=batch_first) for i in range(kind.states)],
+            reverse=reverse,
+            key=index,
         )
-        bias, cell = kind.make_cell(node, own)
-        states = [
-            part(5 + i, index, batch, hidden, swapped=batch_first) for i in range(kind.states)
-        ]
-        products = linear(node, x, part(1, index, rows, width), bias)
-        results.append(_run(node, cell, products, states, reverse, count - index if alike else 1))
+        if active is not None:  # Past its length a sequence keeps its state, and gives 0.
+            begun = node.without_axis(node.slice(active, 0, 0, 1), 0)
+            y, last = node.select(active, y, 0), [node.select(begun, state, 0) for state in last]
+        results.append([y, *last])
     y, *states = (
         node.concat([node.with_unit_axis(tensor, -3) for tensor in column], -3)
         for column in zip(*results, strict=True)
@@ -194,7 +222,11 @@ def _recurrent(kind: _Kind, node: Node) -> list[Tensor]:
 
 
 TRANSLATORS: dict[str, Translator] = {
-    "GRU": functools.partial(_recurrent, _Kind(_gru, 3, 1, ("Sigmoid", "Tanh"))),
-    "LSTM": functools.partial(_recurrent, _Kind(_lstm, 4, 2, ("Sigmoid", "Tanh", "Tanh"))),
+    "GRU": functools.partial(
+        _recurrent, _Kind(_gru, 3, 1, ("Sigmoid", "Tanh"), ("linear_before_reset",), False)
+    ),
+    "LSTM": functools.partial(
+        _recurrent, _Kind(_lstm, 4, 2, ("Sigmoid", "Tanh", "Tanh"), ("input_forget",))
+    ),
     "RNN": functools.partial(_recurrent, _Kind(_rnn, 1, 1, ("Tanh",))),
 }

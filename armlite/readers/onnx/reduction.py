@@ -159,14 +159,16 @@ def _cumulative(kind: Any, node: Node) -> Tensor:
 def _top_k(node: Node) -> list[Tensor]:
     node.moot("sorted")  # Unsorted results may come in any order.
     op = ops.TopK(
-        k=node.number(1, "k"), axis=node.attribute("axis"), largest=node.flag("largest", True)
+        k=node.number(1, "k", as_size=True),
+        axis=node.attribute("axis"),
+        largest=node.flag("largest", True),
     )
     return node.add_many(op, node.input())
 
 
 def _non_max_suppression(node: Node) -> Tensor:
     op = ops.NonMaxSuppression(
-        max_per_class=max(node.number(2, "max_output_boxes_per_class", 0), 0),
+        max_per_class=max(node.number(2, "max_output_boxes_per_class", 0, as_size=True), 0),
         iou_threshold=node.number(3, "iou_threshold", 0.0),
         score_threshold=node.number(4, "score_threshold"),
         centres=node.flag("center_point_box"),

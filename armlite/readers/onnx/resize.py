@@ -1,6 +1,8 @@
 """Resize and Upsample. What `ops.Resize` cannot do is a weighted gather along each axis."""
 
+import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -10,11 +12,14 @@ import numpy as np
 
 from armlite import ops
 from armlite.errors import require
-from armlite.graph.tensor import Array, Tensor
+from armlite.graph.symbols import Ratio, Size, has_sizes, identical, traced
+from armlite.graph.tensor import Array, Shape, Tensor
 from armlite.graph.varying import Varying
 from armlite.ops.resize import is_rounded, nearest_pixels
 from armlite.readers.onnx.node import Node, Translator, distinct_axes
 from armlite.readers.onnx.window import as_image, from_image
+
+_ONE = 2**40  # Any float32 scale from 2**-16 up is a whole number of these parts.
 
 
 @dataclass(frozen=True)
@@ -28,7 +33,13 @@ class _Axis:
 
     @property
     def is_kept(self) -> bool:
-        return self.size == self.target and self.scale == 1 and self.region == (0, 1)
+        top, bottom = self.parts
+        return self.size == self.target and top == bottom and self.region == (0, 1)
+
+    @property
+    def parts(self) -> tuple[int, int]:
+        """The scale as a fraction. Testing a `Ratio` itself would hold for one run only."""
+        return self.scale.parts if isinstance(self.scale, Ratio) else self.scale.as_integer_ratio()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,43 +108,85 @@ def _method(node: Node) -> _Method:
 
 
 def _rounding(method: _Method, axis: _Axis) -> Any:
-    return _ROUNDINGS[method.rounding or ("ceil" if axis.scale < 1 else "floor")]
+    return _ROUNDINGS[method.rounding or ("ceil" if operator.lt(*axis.parts) else "floor")]
 
 
-def _listed(node: Node, index: int, name: str) -> Any:
+def _is_given(node: Node, index: int) -> bool:
     """Opset 11 has an empty tensor stand for one that is left out."""
     given = node.optional(index)
-    return None if given is not None and not given.info.size else node.numbers(index, name)
+    return given is not None and given.info.size != 0
+
+
+def _scaled(old: Array, scales: Array) -> Array:
+    """The new sizes, and then the scales in parts of `_ONE`."""
+    require(((scales > 0) & (scales < 2**22)).all(), "its scales must be positive")
+    # Float32, as in ONNX Runtime: ten times the float nearest to 0.7 is 7 only there.
+    sizes = old.astype(np.float32) * scales.astype(np.float32).ravel()
+    return np.concatenate([sizes, scales.astype(np.float64).ravel() * _ONE]).astype(np.int64)
+
+
+def _by_scales(node: Node, old: Sequence[int], given: Tensor) -> tuple[list[int], list[float]]:
+    require(given.info.size == len(old), f"it needs {len(old)} scales or sizes")
+    if given.data is None:
+        found = node.emitter.derived(_scaled, [node.constant(old, np.int64), given]).tolist()
+        return found[: len(old)], [_ratio(parts, _ONE) for parts in found[len(old) :]]
+    sizes, scales = [], given.data.ravel().tolist()
+    require(all(0 < scale < math.inf for scale in scales), "its scales must be positive")
+    for size, scale in zip(old, scales, strict=True):
+        top, bottom = scale.as_integer_ratio()
+        if not isinstance(size, Size):
+            sizes.append(int(np.float32(size) * np.float32(scale)))
+        elif top < 2**10 and size * top < 2**24:  # Float32 holds the product exactly.
+            sizes.append(size * top // bottom)
+        else:
+            operands = [node.constant([size], np.int64), node.constant([scale], np.float32)]
+            sizes.append(node.emitter.derived(_scaled, operands)[0])
+    return sizes, scales
+
+
+def _ratio(top: int, bottom: int) -> float:
+    """A plain number if it is the same in every run."""
+    if not bottom:
+        return 1.0
+    value = Fraction(traced(top), traced(bottom))
+    is_fixed = identical(top * value.denominator, bottom * value.numerator)
+    return float(value) if is_fixed else Ratio(top, bottom)
+
+
+def _excess(a: tuple[int, int], b: tuple[int, int]) -> int:
+    """It has the sign of one fraction less the other."""
+    return a[0] * b[1] - b[0] * a[1]
 
 
 def _axes(node: Node, shape: Sequence[int], method: _Method) -> list[_Axis]:
     chosen = distinct_axes(node.attribute("axes") or range(len(shape)), len(shape))
-    old = [shape[axis] for axis in chosen]
-    scales = _listed(node, 2 if node.version >= 11 else 1, "scales")
-    sizes = _listed(node, 3, "sizes")
-    require((scales is None) != (sizes is None), "it needs either scales or sizes")
-    require(len(scales or sizes) == len(chosen), f"it needs {len(chosen)} scales or sizes")
+    old, index = [shape[axis] for axis in chosen], 2 if node.version >= 11 else 1
+    given = node.optional(index) if _is_given(node, index) else None
+    if node.attribute("scales") is not None:
+        given = node.constant(node.attribute("scales"), np.float32)
+    require((given is None) == _is_given(node, 3), "it needs either scales or sizes")
     policies = {"stretch": None, "not_larger": min, "not_smaller": max}
     policy = policies[node.choice("keep_aspect_ratio_policy", policies, "stretch")]
     regions = [(0.0, 1.0)] * len(chosen)
     if method.coordinates == "tf_crop_and_resize":
-        roi = _listed(node, 1, "roi") or ()
+        roi = node.numbers(1, "roi") or ()
         require(len(roi) == 2 * len(chosen), f"its roi must have {2 * len(chosen)} numbers")
         regions = list(zip(roi[: len(chosen)], roi[len(chosen) :], strict=True))
-    if sizes is None:
-        require(all(0 < scale < math.inf for scale in scales), "its scales must be positive")
-        # Float32, as in ONNX Runtime: ten times the float nearest to 0.7 is 7 only there.
-        sizes = [int(np.float32(n) * np.float32(s)) for n, s in zip(old, scales, strict=True)]
+    if given is not None:
+        sizes, scales = _by_scales(node, old, given)
     else:
-        ratios = [
-            Fraction(new, int(n)) if n else Fraction(1) for new, n in zip(sizes, old, strict=True)
-        ]
+        sizes = node.numbers(3, "sizes", as_sizes=True)
+        require(len(sizes) == len(chosen), f"it needs {len(chosen)} scales or sizes")
+        pairs = [(new, size) if size else (1, 1) for new, size in zip(sizes, old, strict=True)]
         if policy is not None:
-            ratios = [policy(ratios)] * len(chosen)
-            sizes = [math.floor(ratios[0] * int(n) + Fraction(1, 2)) for n in old]
+            pairs = [policy(pairs, key=functools.cmp_to_key(_excess))] * len(chosen)
+            top, bottom = pairs[0]
+            sizes = [(2 * top * size + bottom) // (2 * bottom) for size in old]
             if any(isinstance(n, Varying) for n in old):  # Each size follows all the axes.
                 sizes = list(map(Varying, sizes))
-        scales = [float(ratio) for ratio in ratios]
+            if has_sizes((old, top)):  # Which axis sets the scale is not the same in every run.
+                sizes = list(map(int, sizes))
+        scales = [_ratio(*pair) for pair in pairs]
     axes = [_Axis(size, size) for size in shape]
     for axis, size, scale, region in zip(chosen, sizes, scales, regions, strict=True):
         axes[axis] = _Axis(shape[axis], size, scale, region)
@@ -169,13 +222,35 @@ def _cubic_weight(distance: Array, a: float) -> Array:
     return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
 
 
-def _weights(node: Node, method: _Method, axis: _Axis, positions: Array) -> tuple[Array, Array]:
-    """For each output (rows), the inputs that it mixes and their shares."""
-    zoom = min(axis.scale, 1) if method.antialias else 1
-    reach = math.ceil((2 if method.mode == "cubic" else 1) / zoom)
-    node.require_room(len(positions), 2 * reach)
-    taps = np.floor(positions)[:, None] + np.arange(1 - reach, reach + 1)
-    distance = np.abs(taps - positions[:, None]) * zoom
+def _reach(method: _Method, axis: _Axis) -> int:
+    """How many inputs an output mixes on each side."""
+    (top, bottom), reach = axis.parts, 2 if method.mode == "cubic" else 1
+    return -(-reach * bottom // top) if method.antialias and top < bottom else reach
+
+
+def _positions(method: _Method, axis: _Axis) -> Array:
+    # A size that varies under a ShapeRange would widen float32 positions.
+    axis = replace(axis, size=int(axis.size), target=int(axis.target))
+    pixels = np.arange(axis.target, dtype=_position_type(method, axis))
+    return _POSITIONS[method.coordinates](pixels, axis)
+
+
+def _neighbours(positions: Array, reach: int) -> Array:
+    return np.floor(positions)[:, None] + np.arange(1 - reach, reach + 1)
+
+
+def _taps(method: _Method, axis: _Axis, reach: int) -> Array:
+    """For each output (rows), the inputs that it reads."""
+    positions = _positions(method, axis)
+    if method.mode == "nearest":
+        return nearest_pixels(positions, _rounding(method, axis), int(axis.size))
+    return np.asarray(np.clip(_neighbours(positions, reach), 0, axis.size - 1))
+
+
+def _weights(method: _Method, axis: _Axis, reach: int) -> Array:
+    positions = _positions(method, axis)
+    taps = _neighbours(positions, reach)
+    distance = np.abs(taps - positions[:, None]) * (min(axis.scale, 1) if method.antialias else 1)
     if method.mode == "cubic":
         weights = _cubic_weight(distance, method.cubic_a)
     else:
@@ -183,7 +258,12 @@ def _weights(node: Node, method: _Method, axis: _Axis, positions: Array) -> tupl
     if method.exclude_outside:
         weights = weights * ((taps >= 0) & (taps < axis.size))
     totals = weights.sum(axis=1, keepdims=True)
-    return taps, weights / np.where(totals == 0, 1, totals)
+    return np.asarray(weights / np.where(totals == 0, 1, totals))
+
+
+def _outside(method: _Method, axis: _Axis) -> Array:
+    positions = _positions(method, axis)
+    return np.asarray((positions < 0) | (positions > axis.size - 1))
 
 
 def _position_type(method: _Method, axis: _Axis) -> Any:
@@ -194,31 +274,30 @@ def _position_type(method: _Method, axis: _Axis) -> Any:
     return np.float32 if cropped or is_rounded(axis.scale, axis.size, axis.target) else np.float64
 
 
-def _along(node: Node, x: Tensor, index: int, axis: _Axis, method: _Method) -> tuple[Tensor, Array]:
-    """`x` resized along one axis, and which of its new positions lie outside the old."""
+def _along(node: Node, x: Tensor, index: int, axis: _Axis, method: _Method) -> Tensor:
+    """`x` resized along one axis."""
     require(axis.size, "an empty axis cannot be resized")
-    # A size that varies under a ShapeRange would widen float32 positions.
-    axis = replace(axis, size=int(axis.size), target=int(axis.target))
-    pixels = node.arange(axis.target, _position_type(method, axis))
-    positions = _POSITIONS[method.coordinates](pixels, axis)
-    units = (1,) * (x.info.rank - 1 - index)
-
-    def take(taps: Array) -> Tensor:
-        held = node.constant(np.clip(taps, 0, axis.size - 1), np.int32)
-        return node.add(ops.Gather(axis=index), x, held)
-
+    reach = _reach(method, axis)
+    shape: Shape = (axis.target,) if method.mode == "nearest" else (axis.target, 2 * reach)
+    y = node.add(ops.Gather(axis=index), x, node.table(shape, np.int32, _taps, method, axis, reach))
     if method.mode == "nearest":
-        y = take(nearest_pixels(positions, _rounding(method, axis), axis.size))
-    else:
-        taps, weights = _weights(node, method, axis, positions)
-        terms = node.binary("mul", take(taps), weights.reshape(weights.shape + units))
-        y = node.reduce("sum", terms, index + 1, keep_dims=False)
-    return y, ((positions < 0) | (positions > axis.size - 1)).reshape(-1, *units)
+        return y
+    shape += (1,) * (x.info.rank - 1 - index)
+    weights = node.table(shape, x.info.dtype, _weights, method, axis, reach)
+    return node.reduce("sum", node.binary("mul", y, weights), index + 1, keep_dims=False)
 
 
 def _resize(node: Node) -> Tensor:
-    x, method, fill = node.input(), _method(node), node.attribute("extrapolation_value", 0)
-    axes, rank, dtype = _axes(node, x.info.shape, method), x.info.rank, x.info.dtype
+    method = _method(node)
+    axes = _axes(node, node.input().info.shape, method)
+    y, targets = _resized(node, method, axes), tuple(axis.target for axis in axes)
+    # An axis that is kept in this run has the size that was asked for, and not the input's.
+    return y if identical(y.info.shape, targets) else node.reshape(y, targets)
+
+
+def _resized(node: Node, method: _Method, axes: Sequence[_Axis]) -> Tensor:
+    x, fill = node.input(), node.attribute("extrapolation_value", 0)
+    rank, dtype = x.info.rank, x.info.dtype
     if not all(axis.target for axis in axes):
         return node.full([axis.target for axis in axes], 0, dtype)
     if rank in (3, 4) and axes[0].is_kept and axes[1].is_kept:
@@ -230,14 +309,13 @@ def _resize(node: Node) -> Tensor:
         op = _own_op(method, x, axes[1], axes[2])
         if op is not None:
             return node.add(op, x)
-    y, outside = x if method.mode == "nearest" else node.widened(x), np.array(False)
-    for index, axis in enumerate(axes):
-        if not axis.is_kept:
-            y, beyond = _along(node, y, index, axis, method)
-            if method.coordinates == "tf_crop_and_resize":
-                outside = outside | beyond
-    if method.coordinates == "tf_crop_and_resize":
-        y = node.select(node.constant(outside), fill, y)
+    y = x if method.mode == "nearest" else node.widened(x)
+    changed = [(index, axis) for index, axis in enumerate(axes) if not axis.is_kept]
+    for index, axis in changed:
+        y = _along(node, y, index, axis, method)
+    for index, axis in changed if method.coordinates == "tf_crop_and_resize" else ():
+        shape = (axis.target, *[1] * (rank - 1 - index))
+        y = node.select(node.table(shape, bool, _outside, method, axis), fill, y)
     return node.cast(
         y if y.info.dtype == dtype or dtype.kind == "f" else node.unary("round", y), dtype
     )

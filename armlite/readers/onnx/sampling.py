@@ -8,7 +8,8 @@ import numpy as np
 
 from armlite import ops
 from armlite.errors import require
-from armlite.graph.tensor import Tensor
+from armlite.graph.tensor import Array, Tensor
+from armlite.ops.checks import at_least
 from armlite.readers.onnx.node import Node, Translator
 
 _MODES = {
@@ -52,24 +53,26 @@ def _taps(node: Node, position: Tensor, mode: str) -> list[Tap]:
     ]
 
 
-def _reflected(node: Node, position: Tensor, low: float, high: float) -> Tensor:
-    if low == high:
+def _reflected(node: Node, position: Tensor, low: float, span: int) -> Tensor:
+    if span == 0:
         return node.binary("mul", position, 0)
-    phase = node.binary("mod", node.binary("sub", position, low), 2 * (high - low))
-    return node.binary("sub", high, node.unary("abs", node.binary("sub", phase, high - low)))
+    phase = node.binary("mod", node.binary("sub", position, low), 2 * span)
+    high = node.binary("add", node.like(span, position), low)
+    return node.binary("sub", high, node.unary("abs", node.binary("sub", phase, span)))
 
 
 def _axis_taps(node: Node, coordinate: Tensor, size: int) -> list[Tap]:
     """The taps for a coordinate from -1 to 1, with int32 positions that are inside the axis."""
     mode, corners = _MODES[node.choice("mode", _MODES)], node.flag("align_corners")
     padding = node.choice("padding_mode", ("zeros", "border", "reflection"))
-    low, high = (0, size - 1) if corners else (-0.5, size - 0.5)
-    position = node.binary("mul", node.binary("add", coordinate, 1), (high - low) / 2)
+    low, span = (0, size - 1) if corners else (-0.5, size)
+    half = node.binary("mul", node.like(span, coordinate), 0.5)
+    position = node.binary("mul", node.binary("add", coordinate, 1), half)
     position = node.binary("add", position, low)
     taps = []
     for index, weight in _taps(node, position, mode):
         if padding == "reflection":
-            index = _reflected(node, index, low, high)
+            index = _reflected(node, index, low, span)
         held = node.binary("minimum", node.binary("maximum", index, 0), size - 1)
         if padding == "zeros":
             weight = node.select(node.compare("equal", held, index), weight, 0)
@@ -99,10 +102,15 @@ def _grid_sample(node: Node) -> Tensor:
     return node.move_axis(node.cast(y, node.input().info.dtype), -1, 1)
 
 
+def _places(count: int, corners: bool) -> Array:
+    steps = np.arange(count, dtype=np.float64)
+    return 2 * steps / max(count - 1, 1) - 1 if corners else (2 * steps + 1) / count - 1
+
+
 def _affine_grid(node: Node) -> Tensor:
     """ONNX's definition squeezes away a batch of 1, and divides by zero on an axis of size 1."""
-    theta, size = node.widened(node.input()), node.numbers(1, "size")
-    require(len(size) in (4, 5) and min(size) > 0, "its size must be 4 or 5 positive numbers")
+    theta, size = node.widened(node.input()), node.numbers(1, "size", as_sizes=True)
+    require(len(size) in (4, 5) and at_least(1, size), "its size must be 4 or 5 positive numbers")
     (batch, _, *sizes), corners = size, node.flag("align_corners")
     wanted = (batch, len(sizes), len(sizes) + 1)
     require(theta.info.shape == wanted, f"theta must have shape {wanted}, not {theta.info.shape}")
@@ -110,9 +118,8 @@ def _affine_grid(node: Node) -> Tensor:
     units = (batch, *[1] * len(sizes), len(sizes))
     grid = node.reshape(grid, units)
     for axis, (count, factor) in enumerate(zip(sizes, factors[::-1], strict=True), 1):
-        steps = node.arange(count, np.float64)
-        places = 2 * steps / max(count - 1, 1) - 1 if corners else (2 * steps + 1) / count - 1
-        along = node.along(node.like(places, theta), axis, len(units))
+        places = node.table([count], theta.info.dtype, _places, count, corners)
+        along = node.along(places, axis, len(units))
         grid = node.binary("add", grid, node.binary("mul", node.reshape(factor, units), along))
     return node.cast(grid, node.input().info.dtype)
 

@@ -27,8 +27,7 @@ PLAIN_TYPES = (
 Attributes = Mapping[str, tuple[int, Any]]
 """By name: the `AttributeProto` type, and the value as plain data."""
 
-# Their definitions need random numbers or sequences.
-_UNUSABLE_FUNCTIONS = ("Bernoulli", "SequenceMap")
+_UNUSABLE_FUNCTIONS = ("Bernoulli",)  # Its definition needs random numbers.
 
 
 def domain(name: str) -> str:
@@ -166,4 +165,4 @@ def _type(info: TensorInfo | None) -> onnx.TypeProto:
     if info is None:
         return onnx.TypeProto()
     code = helper.np_dtype_to_tensor_dtype(info.dtype)
-    return helper.make_tensor_type_proto(code, [int(size) for size in info.shape])
+    return helper.make_tensor_type_proto(code, info.shape)

@@ -129,10 +129,10 @@ class Node(Builder):
 
     def values(self, slot: int, role: str) -> Any:
         """An input that becomes an attribute, as Python numbers."""
-        return self.known(self.input(slot), role).tolist()
+        return self.known(self.input(slot)).tolist()
 
     def scalar(self, slot: int, role: str) -> Any:
-        value = self.known(self.input(slot), role)
+        value = self.known(self.input(slot))
         require(value.size == 1, f"its {role} must be one number, not {value.size}")
         return value.item()
 

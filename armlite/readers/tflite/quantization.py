@@ -104,7 +104,7 @@ def tabulated(form: IntegerForm) -> IntegerForm:
         values = form(node.with_operands({0: every}))
         if values is None:
             return None
-        table = node.known(node.outputs_of(values)[0], "table").tolist()
+        table = node.known(node.outputs_of(values)[0]).tolist()
         return node.add(ops.Lookup(table=table, dtype=node.result.dtype), x)
 
     return translate

@@ -131,7 +131,7 @@ def _prelu(node: Node) -> Tensor:
 def _hard_swish(node: Node) -> Tensor | list[Tensor]:
     source, result = node.encoding(0), node.result
     if source.is_byte and result.is_byte:
-        x = node.known(node.input(0), "input").astype(np.int64) - source.zero_point
+        x = node.known(node.input(0)).astype(np.int64) - source.zero_point
         y = short_functions.hard_swish(x, source.scale, result.scale)
         if y is not None:
             limits = result.stored(-np.inf, np.inf)

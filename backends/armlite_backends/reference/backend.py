@@ -82,6 +82,7 @@ class ReferenceBackend(Backend):
         ops.Lookup: quantization.look_up,
         ops.NonMaxSuppression: detection.non_max_suppression,
         ops.NonZero: reduction.non_zero,
+        ops.Unique: reduction.unique,
         ops.Pad: movement.pad,
         ops.Pooling2d: _arithmetic(spatial.pooling2d),
         ops.Quantize: quantization.quantize,

@@ -73,3 +73,10 @@ def softmax(op: ops.Softmax, x: Array) -> Any:
 def non_zero(op: ops.NonZero, x: Array) -> Array:
     coordinates = np.argwhere(x).astype(np.int64)
     return coordinates if op.transposed else coordinates.T
+
+
+def unique(op: ops.Unique, x: Array) -> list[Array]:
+    values, first, inverse, counts = np.unique(x, True, True, True, axis=op.axis)
+    order = np.arange(len(first)) if op.sorted else np.argsort(first)
+    numbers = first[order], np.argsort(order)[inverse.ravel()], counts[order]
+    return [values.take(order, op.axis or 0), *(array.astype(np.int64) for array in numbers)]
