@@ -37,7 +37,7 @@ class Limits:
     nesting: int = 32
     """Subgraphs and function calls inside each other."""
     iterations: int = 100_000
-    """The passes through all loops in one run."""
+    """The passes through one loop. All loops of a run may make this many or `layers`, if more."""
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -99,11 +99,14 @@ class Budget:
 
     def check_iterations(self, count: int) -> None:
         if count > self.limits.iterations:
-            raise self._over("iterations", f"the run's loops come to at least {count:,} passes")
+            raise self._over("iterations", f"the loop makes at least {count:,} passes")
 
-    def add_iteration(self) -> None:
+    def add_iteration(self, number: int) -> None:
+        """Before a loop's pass of that number. The total is what stops loops inside loops."""
+        self.check_iterations(number + 1)
         self.iterations += 1
-        self.check_iterations(self.iterations)
+        if self.iterations > max(self.limits.iterations, self.limits.layers):
+            raise self._over("iterations", f"the run's loops come to {self.iterations:,} passes")
 
     def expect_layers(self, count: int) -> None:
         """Fail now, and not after most of `count` more layers are written."""

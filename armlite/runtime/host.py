@@ -40,12 +40,12 @@ class RunHost:
     ) -> tuple[Values, list[Values]]:
         most = _number(count, "count") if isinstance(count, Value) else count
         if most is not None and condition is None:
-            self._budget.check_iterations(self._budget.iterations + most)
+            self._budget.check_iterations(most)
         carried, rows, nbytes = list(map(self._plain, carried)), list[Values](), 0
         for number in itertools.count() if most is None else range(most):
             if condition is not None and not _number(condition, "condition"):
                 break
-            self._budget.add_iteration()
+            self._budget.add_iteration(number)
             condition, results, row = step(number, carried)
             carried = list(map(self._plain, results))
             rows.append([RunValue.of(value.fetch()) for value in row])

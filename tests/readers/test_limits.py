@@ -12,7 +12,7 @@ from armlite import ArmliteError, Limits, onnx_backend, ops
 from armlite.graph.limits import Budget
 from support.litert import ModelWriter
 from support.networks import NEG, X, chain, dense
-from support.onnx_files import from_text, one_node
+from support.onnx_files import assert_close, from_text, one_node, oracle
 
 MILLION, TERA = 10**6, 10**12
 LOCAL = '<domain: "local", opset_import: ["" : 21, "local" : 1]>'
@@ -179,20 +179,8 @@ def counted(monkeypatch):
 MISHES = " ".join(f"a{n + 1} = Mish (a{n})" for n in range(16))
 INDEXED = f"k = Mod (i1, two) v = Gather (x, k) a0 = Add (s0, v) {MISHES} r0 = Neg (a16)"
 TOO_LONG = {
-    "LSTM": recurrent("LSTM", 4, 100_000),
-    "LSTM just too long": recurrent("LSTM", 4, 14_000),
-    "LSTM too long both ways": recurrent("LSTM", 4, 8_000, "bidirectional"),
-    "GRU": recurrent("GRU", 3, 15_000),
-    "RNN": recurrent("RNN", 1, 42_000),
-    "tflite LSTM": tflite_lstm(100_000),
-    "tflite LSTM just too long": tflite_lstm(15_000),
     "functions": doubling_functions(25),
     "functions just too many": doubling_functions(17),
-    "idle loops": idle_loops(4),
-    "two loops": loops([300, 300]),
-    "many short loops": loops([2] * 16),
-    "loop that uses its counter": loops([4000], INDEXED),
-    "Scan": scan(100_000),
     "GridSample": grid_sample(16),
     "CONV_3D": conv3d(60_000),
 }
@@ -206,10 +194,49 @@ def test_too_many_layers_are_counted_before_they_are_written(name, counted):
     assert len(counted) < 400
 
 
-def test_loop_of_too_many_passes_is_refused_before_the_first(counted):
-    with pytest.raises(ArmliteError, match="more than 4096 times"):
-        load(loops([5000]))
-    assert len(counted) < 10
+LONG = {
+    "LSTM": recurrent("LSTM", 4, 100_000, "bidirectional"),
+    "GRU": recurrent("GRU", 3, 15_000),
+    "RNN": recurrent("RNN", 1, 42_000),
+    "idle loops": idle_loops(4),
+    "two loops": loops([300, 300]),
+    "loop that uses its counter": loops([4000], INDEXED),
+    "Scan": scan(100_000),
+}
+
+
+@pytest.mark.parametrize("name", LONG)
+def test_long_loop_is_not_written_out(name, counted):
+    load(LONG[name]).close()
+    assert sum(counted) < 3000
+
+
+def test_short_loops_inside_each_other_are_written_out_only_so_far(counted):
+    load(loops([2] * 16)).close()
+    assert sum(counted) < 2**16
+
+
+def test_loop_of_too_many_passes_is_refused_before_the_first(monkeypatch):
+    with load(loops([100_001])) as model, pytest.raises(ArmliteError, match="100,001 passes"):
+        monkeypatch.setattr(Budget, "add_iteration", None)
+        model.run(np.ones(8, np.float32))
+
+
+def test_loop_that_never_ends_stops_at_the_limit():
+    forever = loops([2**62], "r0 = Neg (s0) on = GreaterOrEqual (i1, i1)", "on")
+    with load(forever, iterations=50) as model:
+        with pytest.raises(ArmliteError, match=r"'r1' \(Loop\).*Limits\(iterations=") as error:
+            model.run(np.ones(8, np.float32))
+        assert error.value.code == "limit_exceeded"
+
+
+def test_loops_inside_each_other_are_limited_together():
+    x = np.ones(8, np.float32)
+    with load(loops([40, 40]), iterations=40) as model:
+        assert model.run(x)["y"].tolist() == [-1] * 8
+    with load(idle_loops(4), iterations=4000, layers=1000) as model:
+        with pytest.raises(ArmliteError, match="the run's loops come to 4,001 passes"):
+            model.run(x[:1])
 
 
 COSTLY_AT_FIRST = """early = Less (i1, two) r0 = If (early) <
@@ -219,10 +246,7 @@ SHRINKING = """r0 = Slice (s0, one, end) zero = ReduceSum (s0) last = Scan (zero
     num_scan_inputs = 1, body = b (float[1] s, float v) => (float[1] t) { t = Add (s, v) }>"""
 ONCE_FEWER = """left = Sub (n1, i1) r0 = Loop (left, go, s0) <
     body = b (int64 i, bool c, float[?] s) => (bool c, float[?] t) { t = Neg (s) }>"""
-FITTING = {
-    "LSTM": recurrent("LSTM", 4, 20, "bidirectional"),
-    "RNN": recurrent("RNN", 1, 20),
-    "tflite LSTM": tflite_lstm(20),
+LOOPS = {
     "loops": loops([3, 4, 5]),
     "loops that use their counter": loops([3, 3], INDEXED),
     "loop of no passes": loops([4000, 0]),
@@ -230,7 +254,21 @@ FITTING = {
     "costly first passes": loops([30], COSTLY_AT_FIRST),
     "shrinking state": loops([7], SHRINKING),
     "shrinking inner loop": loops([12], ONCE_FEWER),
-    "Scan": scan(20),
+}
+
+
+@pytest.mark.parametrize("layers", [200, 250_000])
+@pytest.mark.parametrize("name", LOOPS)
+def test_loop_that_is_too_many_layers_is_run_by_the_host(name, layers):
+    feeds = {"x": np.linspace(-1, 1, 8, dtype=np.float32)}
+    with load(LOOPS[name], layers=layers) as model:
+        assert_close(model.run(feeds).values(), oracle(onnx.load_from_string(LOOPS[name]))(feeds))
+
+
+FITTING = {
+    "LSTM": recurrent("LSTM", 4, 20, "bidirectional"),
+    "RNN": recurrent("RNN", 1, 20),
+    "tflite LSTM": tflite_lstm(20),
     "GridSample": grid_sample(3),
     "CONV_3D": conv3d(9),
 }

@@ -52,22 +52,16 @@ def test_the_module_is_a_backend_for_the_runner_of_onnx():
     assert not result.skipped
 
 
-def test_fixed_inputs_follow_later_runs_from_a_bounded_cache(monkeypatch):
+def test_inputs_that_decide_a_shape_need_one_load(monkeypatch):
     loads = []
     monkeypatch.setattr(
         onnx_backend, "load", lambda *a, **k: loads.append(None) or armlite.load(*a, **k)
     )
     model, _ = one_node("Tile", X, Fed(np.int64([1, 1])))
     prepared = onnx_backend.prepare(model, **REFERENCE)
-
-    def new_loads(x, count):
-        before = len(loads)
-        assert_close(prepared.run([x, np.int64([count, 2])]), [np.tile(x, (count, 2))])
-        return len(loads) - before
-
-    assert [new_loads(X, 1), new_loads(-X, 1), new_loads(X, 2), new_loads(X, 1)] == [1, 0, 1, 0]
-    assert all(new_loads(X, count) for count in range(3, 12))
-    assert new_loads(X, 1) == 1
+    for count in (1, 2, 1, 0, 5):
+        assert_close(prepared.run([X, np.int64([count, 2])]), [np.tile(X, (count, 2))])
+    assert len(loads) == 1
 
 
 def test_inputs_of_unknown_rank():
@@ -95,7 +89,7 @@ def test_run_node():
     ("inputs", "message"),
     [
         ([X], "the inputs are 'in0', 'in1'"),
-        ([X, np.float32([3, 8])], "'in1': it must be int64"),
+        ([X, np.float32([3, 8])], "'in1': it has type float32 but the model expects int64"),
         ([X, np.int64([24])], "'in1': it has shape"),
         ([X, np.int64([5, 5])], "cannot take the shape"),
     ],

@@ -105,17 +105,6 @@ def test_if_follows_the_shape_and_reads_outer_values():
             assert_close(loaded.run(feeds).values(), oracle(model)(feeds))
 
 
-def test_if_on_the_data_is_refused():
-    model = from_text("""g (bool c, float[2] x) => (float[2] y) {
-        y = If (c) <then_branch = a () => (float[2] r) { r = Neg (x) },
-                    else_branch = b () => (float[2] r) { r = Abs (x) }>
-    }""")
-    with pytest.raises(
-        armlite.ArmliteError, match="If, when its condition is computed at run time"
-    ):
-        armlite.load(model.SerializeToString(), backends=["reference"])
-
-
 def test_loop_stops_at_its_condition():
     text = """g (float[2, 3] x) => (float[2, 3] y, float[?, 2, 3] all)
         <int64 most = {9}, int64 last = {2}, bool go = {1}> {
