@@ -5,7 +5,7 @@ import dataclasses
 import logging
 import random
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -107,15 +107,13 @@ def cases(word: str) -> list[Case]:
     return [case for case in (*OPERATOR_CASES, *GRAPH_CASES) if word.lower() in case.name.lower()]
 
 
-def optimize(
-    runtime: armlite.Runtime, network: armlite.Network, schedule: Schedule
-) -> tuple[armlite.OptimizedNetwork, list[Substitution]]:
+@contextlib.contextmanager
+def scheduled(schedule: Schedule) -> Iterator[dict[str, Any]]:
+    """What is compiled inside this follows the schedule. It gives the keywords for `optimize`."""
+
     def target_for(*arguments: Any, real: Any = selection.target_for, **keywords: Any) -> Any:
         return dataclasses.replace(real(*arguments, **keywords), **schedule.changes)
 
-    network, shapes = _opened(network) if schedule.varying else (network, {})
-    Recorder.substitutions.clear()
-    Recorder.loaded.clear()
     fusing = mock.patch.object(Tuner, "for_view", lambda _, c: _fuse_all(c, schedule.fused))
     unchained = mock.patch.object(chaining, "_can_be_stage", return_value=False)
     choosing = mock.patch.object(Group, "choose", _chooser(schedule.choices))
@@ -126,14 +124,22 @@ def optimize(
         mock.patch.multiple(compiler, **_APART) if schedule.apart else contextlib.nullcontext(),
         unchained if schedule.apart else contextlib.nullcontext(),
     ):
-        optimized = runtime.optimize(
-            network,
-            backends=["opencl", "reference"],
-            shapes=shapes,
-            precision=schedule.precision,
-            max_threads=1,  # Oclgrind crashes if two threads build at once.
-            backend_options={"opencl": {"target": schedule.target}},
-        )
+        yield {
+            "backends": ["opencl", "reference"],
+            "precision": schedule.precision,
+            "max_threads": 1,  # Oclgrind crashes if two threads build at once.
+            "backend_options": {"opencl": {"target": schedule.target}},
+        }
+
+
+def optimize(
+    runtime: armlite.Runtime, network: armlite.Network, schedule: Schedule
+) -> tuple[armlite.OptimizedNetwork, list[Substitution]]:
+    network, shapes = _opened(network) if schedule.varying else (network, {})
+    Recorder.substitutions.clear()
+    Recorder.loaded.clear()
+    with scheduled(schedule) as keywords:
+        optimized = runtime.optimize(network, shapes=shapes, **keywords)
     return optimized, list(Recorder.substitutions)
 
 

@@ -229,7 +229,8 @@ def _later_segments(recipe: Recipe, survey: Survey) -> list[Variant]:
 
 def _checked(survey: Survey) -> Survey:
     survey.obstacles.require_none(survey.recipe.candidates)
-    if survey.fault is not None:
+    # In a later segment, the fault may lie with the values that were guessed.
+    if survey.fault is not None and not survey.visits:
         message = f"the network works at none of the sizes that were tried: {survey.fault}"
         warn("open_shapes", message, layer=survey.fault.layer)
     return survey

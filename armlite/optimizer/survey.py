@@ -121,7 +121,8 @@ class Survey:
 
     def derive(self, function: Callable[..., Array], values: Values) -> Value:
         """A size of 0 would hide most of what follows."""
-        return self.known(np.maximum(function(*(self.known(x).known for x in values)), 1))
+        found = function(*(self.known(x).known for x in values))
+        return self.known(np.asarray(np.maximum(found, 1)))
 
     def part(self, value: Any, index: int | slice) -> Value:
         first = (index.stop - index.start,) if isinstance(index, slice) else ()
@@ -196,6 +197,8 @@ class Survey:
                 return scope, tracer, *tracer.trace()
             except ArmliteError as error:
                 first = first or error
+            waiting[:0] = _with_other_numbers(scope) if not tried else []
+            tried.add(None)
             least = [-(2**31) if axis is None else 1 for _, axis, _ in tracer.givens]
             for values in reversed(list(better_values(symbols, least))):
                 attempt = frozenset(zip(tracer.givens, values, strict=True))
@@ -216,6 +219,19 @@ def usual_of(scope: Scope) -> dict[tuple[str, int], int]:
     """The open sizes of guessed values."""
     guesses = ((key, value) for key, value in scope.items() if isinstance(value, Guess))
     return {(key, axis): value.info.shape[axis] for key, value in guesses for axis in value.open}
+
+
+def _with_other_numbers(scope: Scope) -> list[Scope]:
+    """Ones make poor axes, which must be small and distinct."""
+    known = {k: x for k, x in scope.items() if isinstance(x, Guess) and x.known is not None}
+
+    def counting(x: Guess, first: int) -> Guess:
+        numbers = np.arange(first, first + x.info.size).astype(x.info.dtype)
+        return replace(x, known=numbers.reshape(x.info.shape))
+
+    latest = dict(list(known.items())[-1:])
+    groups = [(group, first) for group in (known, latest) for first in (1, 0) if group]
+    return [{**scope, **{k: counting(x, n) for k, x in group.items()}} for group, n in groups]
 
 
 def _with_values(scope: Scope, values: dict[tuple[str, int | None, int | None], int]) -> Scope:

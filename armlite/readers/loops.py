@@ -67,6 +67,8 @@ def recur(
     require(length, "its sequence is empty")
     if not isinstance(length, Size) and length <= _MOST_UNROLLED_STEPS:
         return _unrolled(build, make_step(build.emitter, *parameters), inputs, states, reverse)
+    if not isinstance(length, Size):
+        build.emitter.budget.check_iterations(length // _CHUNKS[0])
     source, given = build.emitter.source[0], [x for x in parameters if x is not None]
     cell = partial(
         _Steps,

@@ -13,9 +13,11 @@ TO_NHWC, TO_NCHW = (ops.Transpose(permutation=p) for p in ((0, 2, 3, 1), (0, 3, 
 
 def transposes(network, **keywords):
     with armlite.Runtime() as runtime:
-        layers = runtime.optimize(
-            network, backends=["reference"], **keywords
-        )._build.known[0].graph.layers
+        layers = (
+            runtime.optimize(network, backends=["reference"], **keywords)
+            ._build.known[0]
+            .graph.layers
+        )
     return [layer for layer in layers if isinstance(layer.op, ops.Transpose)]
 
 

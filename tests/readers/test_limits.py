@@ -216,10 +216,10 @@ def test_short_loops_inside_each_other_are_written_out_only_so_far(counted):
     assert sum(counted) < 2**16
 
 
-def test_loop_of_too_many_passes_is_refused_before_the_first(monkeypatch):
-    with load(loops([100_001])) as model, pytest.raises(ArmliteError, match="100,001 passes"):
-        monkeypatch.setattr(Budget, "add_iteration", None)
-        model.run(np.ones(8, np.float32))
+def test_loop_of_too_many_passes_is_refused_before_the_first(counted):
+    with pytest.raises(ArmliteError, match="100,001 passes"):
+        load(loops([100_001]))
+    assert len(counted) < 10
 
 
 def test_loop_that_never_ends_stops_at_the_limit():

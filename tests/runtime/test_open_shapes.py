@@ -65,7 +65,9 @@ def test_open_model_just_runs(backend):
 def test_plugin_is_asked_once_for_each_shape_and_the_cache_is_bounded(caplog):
     tracking = armlite.TrackingAllocator(armlite.AlignedAllocator())
     plain = variant(ReferenceBackend, id="plain", capabilities=Capabilities())
-    with load_on("plain", small_convnet(), plugins=[plain], allocators={"plain": tracking}) as model:
+    with load_on(
+        "plain", small_convnet(), plugins=[plain], allocators={"plain": tracking}
+    ) as model:
         with caplog.at_level(logging.INFO, "armlite"):
             for shape in SHAPES * 2:
                 model.run(noise(shape))

@@ -97,6 +97,8 @@ def _loop(node: Node) -> Sequence[Tensor]:
         return [*carried, *_stacked(node, rows)]
 
     is_long = count is not None and count > loops.MOST_UNROLLED and is_certain
+    if count is not None and is_certain:
+        node.emitter.budget.check_iterations(count)
     results = node.emitter.effect(
         partial(_run_loop, body, len(states), limit is not None, given is not None, is_certain),
         [limit or true, given or true, going, *states, *node.outer],
@@ -165,6 +167,7 @@ def _scan(node: Node) -> Sequence[Tensor]:
     length = scanned[0].info.shape[0]
     require(all(x.info.shape[0] == length for x in scanned), "its scanned inputs differ in length")
     size = None if isinstance(length, Size) else int(length)
+    node.emitter.budget.check_iterations(size or 0)
 
     def write_out() -> Sequence[Tensor] | None:
         carried, rows, passes = list(states), [], loops.short_passes(node)
