@@ -10,7 +10,7 @@ import armlite
 from armlite import ops
 from armlite.graph.fields import annotations
 from armlite.readers.onnx import OPERATORS
-from armlite.readers.tflite.reader import BUILTINS, CUSTOM, INLINED
+from armlite.readers.tflite.reader import BUILTINS, CUSTOM, STRUCTURAL
 from armlite.testing.operator_cases import OPERATOR_CASES
 
 BACKENDS = ("reference", "opencl")
@@ -64,7 +64,7 @@ def reference(op: type[ops.Op]) -> list[str]:
 
 def page() -> str:
     lines = [INTRODUCTION, *support(), "", "## TFLite operators that are read", ""]
-    lines.append(textwrap.fill(", ".join([*sorted({*BUILTINS, *INLINED}), *CUSTOM]) + ".", 100))
+    lines.append(textwrap.fill(", ".join([*sorted({*BUILTINS, *STRUCTURAL}), *CUSTOM]) + ".", 100))
     lines += ["", "## ONNX operators that are read", ""]
     for domain, names in OPERATORS.items():
         label = f"Of the domain `{domain}`: " if domain else ""

@@ -79,7 +79,8 @@ class Expansion(Emitter, ABC):
         """What was last written under `name`: in this run, in the one before, or else `fill`."""
 
     @abstractmethod
-    def write_state(self, name: str, value: Tensor) -> None: ...
+    def write_state(self, name: str, value: Tensor, *, resizes: bool = False) -> None:
+        """Unless it `resizes` the state, `value` must be like what was read."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,6 +119,11 @@ class Unreadable(Composite):
     @property
     def output_count(self) -> int:
         return self.outputs
+
+    @property
+    def _has_effects(self) -> bool:
+        """For all that is known, it changes a variable."""
+        return True
 
     def expand(self, emitter: Expansion, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         raise UnsupportedError(f"it needs {self.needs}")

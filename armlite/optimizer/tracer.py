@@ -267,9 +267,11 @@ class Tracer(Expansion):
             return self._hidden_outputs[port]
         return self._hidden_inputs.setdefault(port, Tensor(name, info))
 
-    def write_state(self, name: str, value: Tensor) -> None:
+    def write_state(self, name: str, value: Tensor, *, resizes: bool = False) -> None:
         known = self._hidden_inputs.get(State(name), value).info
-        require(value.info == known, f"its state {name!r} is {known}, and not {value.info}")
+        require(
+            resizes or value.info == known, f"its state {name!r} is {known}, and not {value.info}"
+        )
         self._hidden_outputs[State(name)] = value
 
     def _write(

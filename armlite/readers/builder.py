@@ -1,6 +1,5 @@
 """Short ways to write layers, for the readers' translators."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -32,16 +31,6 @@ class Builder:
 
     def constant(self, value: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
         return self.emitter.constant(value, dtype)
-
-    def require_room(self, *shape: int) -> None:
-        """To be called before NumPy makes a table whose size comes from the file."""
-        sizes = [int(size) for size in shape]
-        self.emitter.budget.check_shape(sizes, 8)
-        self.emitter.budget.expect_folded(8 * math.prod(sizes))
-
-    def arange(self, count: int, dtype: DTypeLike = np.int64) -> Array:
-        self.require_room(count)
-        return np.arange(count, dtype=dtype)
 
     def table(
         self, shape: Sequence[int], dtype: DTypeLike, function: Callable[..., Any], *arguments: Any

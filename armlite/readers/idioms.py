@@ -13,12 +13,6 @@ from armlite.graph.tensor import Array, Tensor
 from armlite.ops.checks import require_rank
 from armlite.readers.builder import Builder
 
-Step = Callable[[int, Tensor, Sequence[Tensor]], Sequence[Tensor]]
-"""From the time, that time's input and the states, to the next states. The first is the output."""
-
-_FEWEST_IN_A_STEP = 6
-"""A slice of the input, two reshapes, and the simplest cell: a product, a sum and an activation."""
-
 
 def tile(build: Builder, x: Tensor, repeats: Sequence[int]) -> Tensor:
     require(len(repeats) == x.info.rank, f"it needs {x.info.rank} counts, one for each axis")
@@ -28,8 +22,15 @@ def tile(build: Builder, x: Tensor, repeats: Sequence[int]) -> Tensor:
     return build.reshape(repeated, [count * size for count, size in pairs])
 
 
-def number_range(build: Builder, start: Tensor, limit: Tensor, step: Tensor) -> Tensor:
-    """From `start` to just before `limit`."""
+def number_range(
+    build: Builder,
+    start: Tensor,
+    limit: Tensor,
+    step: Tensor,
+    *,
+    steps: Callable[[Array, Array, Array], Array] | None = None,
+) -> Tensor:
+    """From `start` to just before `limit`. `steps` counts floats in a format's own way."""
     operands, dtype = (start, limit, step), start.info.dtype
     require(
         all(x.info.size == 1 for x in operands), "its start, limit and step are one number each"
@@ -39,7 +40,7 @@ def number_range(build: Builder, start: Tensor, limit: Tensor, step: Tensor) -> 
         require(stride, "its step cannot be zero")
         count = larger(-((first - end) // stride), 0)
         return build.table([count], dtype, np.arange, first, end, stride)
-    count = build.emitter.derived(_steps_in_range, operands).item()
+    count = build.emitter.derived(steps or _steps_in_range, operands).item()
     if start.data is not None and step.data is not None:
         first, stride = start.data.item(), step.data.item()
         return build.table([count], dtype, lambda count: first + np.arange(count) * stride, count)
@@ -104,26 +105,3 @@ def conv3d(
         terms.append(build.add(plane, build.reshape(planes, (batch * count, *image)), kernel))
     total = functools.reduce(functools.partial(build.binary, "add"), terms)
     return build.reshape(total, (batch, count, *total.info.shape[1:]))
-
-
-def unroll(
-    build: Builder,
-    step: Step,
-    inputs: Tensor,
-    states: Sequence[Tensor],
-    *,
-    reverse: bool = False,
-    runs: int = 1,
-) -> tuple[Tensor, Sequence[Tensor]]:
-    """Run a cell along the first axis of `inputs`. Gives its outputs, and the last states.
-
-    `runs` counts this run and those like it that are still to come.
-    """
-    length, budget = inputs.info.shape[0], build.emitter.budget
-    require(length, "its sequence is empty")
-    budget.expect_layers(_FEWEST_IN_A_STEP * length * runs)
-    parts, outputs = build.slices(inputs, 0), {}
-    for time in budget.repeat(range(length)[:: -1 if reverse else 1], length * runs):
-        states = step(time, build.without_axis(parts[time], 0), states)
-        outputs[time] = build.with_unit_axis(states[0], 0)
-    return build.concat([outputs[time] for time in range(length)], 0), states

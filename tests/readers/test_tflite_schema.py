@@ -144,9 +144,8 @@ def on_tensor(index, **fields):
             "FullyConnectedOptions that is newer",
         ),
         (lambda m: m.add("STABLEHLO_CASE", [0]), "STABLEHLO_CASE"),
-        (lambda m: m.add("WHILE", [0], "While"), "not supported:\n  WHILE"),
-        (lambda m: m.add("IF", [0], "If"), "not supported:\n  IF"),
-        (lambda m: m.add("VAR_HANDLE", [], dtype="resource"), "not supported:\n  VAR_HANDLE"),
+        (lambda m: m.add("HASHTABLE", [], dtype="resource"), "not supported:\n  HASHTABLE"),
+        (lambda m: m.add("NEG", [m.handle("v")]), "not supported:\n  NEG on resource tensors"),
     ],
 )
 def test_what_is_not_honoured_is_refused_by_name(change, message):

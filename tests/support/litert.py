@@ -156,7 +156,42 @@ class ModelWriter:
         operator.outputs = self.graph.outputs = [self.tensor(dtype=each) for each in types]
         self.model.operatorCodes.append(entry)
         self.graph.operators.append(operator)
-        return operator.outputs[0]
+        return operator.outputs[0] if types else None
+
+    def types(self, indices):
+        names = {code: name.lower() for name, code in vars(schema.TensorType).items()}
+        return [names[self.graph.tensors[index].type] for index in indices]
+
+    def branch(self, condition, inputs, then, otherwise):
+        """An IF on the graphs of two other writers. It gives a list, as `loop` does."""
+        numbers = {"thenSubgraphIndex": then.number, "elseSubgraphIndex": otherwise.number}
+        self.add("IF", [condition, *inputs], "If", dtype=then.types(then.graph.outputs), **numbers)
+        return list(self.graph.outputs)
+
+    def loop(self, inputs, test, body):
+        numbers = {"condSubgraphIndex": test.number, "bodySubgraphIndex": body.number}
+        self.add("WHILE", inputs, "While", dtype=self.types(inputs), **numbers)
+        return list(self.graph.outputs)
+
+    def call_once(self):
+        """Gives the writer of the graph that is called."""
+        start = self.subgraph()
+        self.add("CALL_ONCE", [], "CallOnce", count=0, initSubgraphIndex=start.number)
+        return start
+
+    def handle(self, name, container=""):
+        fields = {"container": container, "sharedName": name}
+        return self.add("VAR_HANDLE", [], "VarHandle", dtype="resource", **fields)
+
+    def read(self, handle, *shape, dtype="float32"):
+        self.declare(index := self.add("READ_VARIABLE", [handle], dtype=dtype), *shape)
+        return index
+
+    def assign(self, handle, value, *shape):
+        """`shape` is declared for a value that is computed."""
+        self.add("ASSIGN_VARIABLE", [handle, value], count=0)
+        if shape:
+            self.declare(value, *shape)
 
     def composite(self, body, inputs, **keywords):
         """A STABLEHLO_COMPOSITE whose decomposition is the graph of the writer `body`."""

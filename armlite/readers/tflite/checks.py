@@ -5,45 +5,52 @@ from typing import NamedTuple
 
 from armlite.errors import abridged, require
 from armlite.graph.limits import NUMBER_BYTES, Budget
-from armlite.readers.tflite.file import File, FileGraph, FileOperator
+from armlite.readers.tflite.file import CALLS, File, FileGraph, FileOperator
 from armlite.readers.tflite.operator import BUILTINS, CUSTOM, STATEFUL
 
-INLINED = frozenset({"STABLEHLO_COMPOSITE"})
-"""The operators that the reader replaces with the graph that they call."""
+STRUCTURAL = frozenset({*CALLS, "ASSIGN_VARIABLE", "READ_VARIABLE", "VAR_HANDLE"})
+"""The operators that call other graphs or use resource variables, and so have no translator."""
 
 
-def require_support(file: File) -> None:
-    """List every unknown operator and type. What depends on shapes shows in `specialize`."""
-    unsupported: dict[str, list[str]] = defaultdict(list)
-    plugged: dict[str, list[str]] = defaultdict(list)
+def input_obstacles(file: File) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = defaultdict(list)
     main = file.graphs[file.main]
     for tensor in (main.tensors[index] for index in main.inputs):
         if tensor.unsupported:
-            unsupported[f"{tensor.unsupported} as inputs"].append(repr(tensor.name))
+            found[f"{tensor.unsupported} as inputs"].append(repr(tensor.name))
         elif tensor.variable:
-            unsupported["an input that is also a variable"].append(repr(tensor.name))
-    for graph in file.graphs.values():
+            found["an input that is also a variable"].append(repr(tensor.name))
+    return found
+
+
+def obstacles(file: File) -> list[str]:
+    """A line for each unknown operator and type. What depends on shapes shows in the optimizer."""
+    unsupported = input_obstacles(file)
+    plugged: dict[str, list[str]] = defaultdict(list)
+    for number, graph in file.graphs.items():
         for operator in graph.operators:
-            name, fault = repr(graph.name_of(operator)), _fault(graph, operator, graph is main)
-            if fault is not None:
-                unsupported[fault].append(name)
+            name = repr(graph.name_of(operator))
+            needs = obstacle(graph, operator, number == file.main)
+            if needs is not None:
+                unsupported.setdefault(needs, []).append(name)
             elif operator.custom and operator.code not in CUSTOM:
                 what = f"the custom operator {operator.code}, unless a plugin maps it"
                 plugged[what].append(name)
-    lines = [f"  {what}: {abridged(names, 2)}" for what, names in (unsupported | plugged).items()]
-    require(not unsupported, "\n".join(["it needs what is not supported:", *lines]))
+    found = unsupported | plugged if unsupported else {}
+    return [f"{what}: {abridged(names, 2)}" for what, names in found.items()]
 
 
-def _fault(graph: FileGraph, operator: FileOperator, in_main: bool) -> str | None:
-    if not (operator.custom or operator.code in BUILTINS or operator.code in INLINED):
+def obstacle(graph: FileGraph, operator: FileOperator, in_main: bool) -> str | None:
+    is_structural = operator.code in STRUCTURAL and not operator.custom
+    if not (operator.custom or operator.code in BUILTINS or is_structural):
         return operator.code
     if operator.unsupported_option:
         return f"{operator.code} with {operator.unsupported_option}"
     for tensor in (graph.tensors[i] for i in (*operator.inputs, *operator.outputs) if i != -1):
-        if tensor.unsupported:
+        if tensor.unsupported and not (is_structural and tensor.type == "resource"):
             return f"{operator.code} on {tensor.unsupported}"
         if tensor.variable and not in_main:  # LiteRT does not keep it from one call to the next.
-            return f"{operator.code} on tensors that keep state, inside a composite"
+            return f"{operator.code} on tensors that keep state, inside a subgraph"
         if tensor.variable and (operator.custom or operator.code not in STATEFUL):
             return f"{operator.code} on tensors that keep state"
     return None

@@ -16,8 +16,14 @@ from armlite.readers.tflite.tensors import Buffers, FileTensor, read_tensor
 
 OPERATORS = tables.names(tflite.BuiltinOperator) | {209: "STABLEHLO_CASE"}
 _BUILTIN_CODE = 3
-# The operators that run other graphs, and the options that hold the numbers of those.
-_CALLS = {"STABLEHLO_COMPOSITE": ("DecompositionSubgraphIndex",)}
+
+CALLS = {
+    "CALL_ONCE": ("InitSubgraphIndex",),
+    "IF": ("ThenSubgraphIndex", "ElseSubgraphIndex"),
+    "STABLEHLO_COMPOSITE": ("DecompositionSubgraphIndex",),
+    "WHILE": ("CondSubgraphIndex", "BodySubgraphIndex"),
+}
+"""The operators that run other graphs, and the options that hold the numbers of those."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -158,8 +164,8 @@ def _operator(operator: Any, codes: list[tuple[str, bool]], budget: Budget) -> F
         offset, size = operator.LargeCustomOptionsOffset(), operator.LargeCustomOptionsSize()
         custom_options = tables.appended(operator._tab, offset, size).tobytes()
     options, unsupported = ({}, None) if custom else read_options(operator, code)
-    called = () if custom else _CALLS.get(code, ())
-    require(options or not called, f"a {code} has no options, so it names no graph to run")
+    called = () if custom else CALLS.get(code, ())
+    require(options or not called, f"its {code} has no options, so it names no graph to run")
     result = FileOperator(
         code=code,
         custom=custom,

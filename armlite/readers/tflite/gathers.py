@@ -4,8 +4,9 @@ import numpy as np
 
 from armlite import ops
 from armlite.errors import require
+from armlite.graph.symbols import identical
 from armlite.graph.tensor import Tensor
-from armlite.ops.checks import require_rank
+from armlite.ops.checks import require_axis, require_rank
 from armlite.readers import indexing
 from armlite.readers.tflite import hybrid
 from armlite.readers.tflite.node import Node, Translator
@@ -39,18 +40,20 @@ def _scatter_nd(node: Node) -> Tensor:
     updates = node.input(1)
     flags = updates.info.dtype.kind == "b"
     numbers = node.cast(updates, np.uint8) if flags else updates
-    zeros = node.broadcast(node.like(0, numbers), node.values(2, "shape"))
+    zeros = node.broadcast(node.like(0, numbers), node.values(2, as_sizes=True))
     kind = "max" if flags else "sum"
     result = indexing.scatter_nd(node, zeros, node.input(0), numbers, kind, wrap=False)
     return node.cast(result, updates.info.dtype)
 
 
 def _one_hot(node: Node) -> Tensor:
-    indices, depth, axis = node.input(0), node.scalar(1, "depth"), node.option("Axis")
+    indices, depth = node.input(0), node.scalar(1, "depth", as_size=True)
     require(depth >= 0, "its depth cannot be negative")
-    spaced = node.with_unit_axis(indices, axis)
-    classes = node.arange(depth).reshape(
-        depth, *[1] * (indices.info.rank - axis % spaced.info.rank)
+    rank = indices.info.rank + 1
+    axis = require_axis(node.option("Axis"), rank)
+    spaced, classes = (
+        node.with_unit_axis(indices, axis),
+        node.positions(depth, axis, rank, indices.info.dtype),
     )
     on, off = (node.reshape(node.input(slot), ()) for slot in (2, 3))
     return node.select(node.compare("equal", spaced, classes), on, off)
@@ -69,11 +72,12 @@ def _dynamic_update_slice(node: Node) -> Tensor:
         return x
     inside = node.constant(True)
     for axis, (part, whole) in enumerate(zip(node.shape(1), node.shape(0), strict=True)):
-        if part < whole:
+        if not identical(part, whole):
             start = node.clamped(node.slice(starts, 0, axis, axis + 1), 0, whole - part)
-            offsets = node.binary("sub", node.arange(whole), start)
+            offsets = node.binary("sub", node.positions(whole, dtype=starts.info.dtype), start)
             nearest = node.clamped(offsets, 0, part - 1)
-            update = update if part == 1 else node.add(ops.Gather(axis=axis), update, nearest)
+            if not identical(part, 1):
+                update = node.add(ops.Gather(axis=axis), update, nearest)
             hit = node.compare("equal", offsets, nearest)
             hit = node.reshape(hit, (whole, *[1] * (x.info.rank - 1 - axis)))
             inside = node.binary("and", inside, hit)

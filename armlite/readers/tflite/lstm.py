@@ -1,6 +1,6 @@
-"""LSTMs with float or hybrid weights, unrolled over time."""
+"""LSTMs with float or hybrid weights."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +9,7 @@ from armlite import ops
 from armlite.graph.composite import UnsupportedError
 from armlite.graph.tensor import Tensor
 from armlite.ops.checks import require_rank
-from armlite.readers import idioms
+from armlite.readers.loops import Step
 from armlite.readers.tflite import hybrid
 from armlite.readers.tflite.hybrid import float_weights
 from armlite.readers.tflite.node import Node
@@ -37,12 +37,12 @@ def gates_of(node: Node) -> list[Gate]:
     return [INPUT, FORGET, UPDATE, OUTPUT][0 if node.has(INPUT.weights) else 1 :]
 
 
-def run_cell(node: Node, step: idioms.Step, inputs: Tensor) -> Tensor:
+def run_cell(node: Node, cell: Callable[[Node], Step], inputs: Tensor) -> Tensor:
     """The outputs for time-major `inputs`. The two states come from the last run, and are kept."""
     batch, cells = inputs.info.shape[1], node.shape(OUTPUT.weights)[0]
     width = node.shape(PROJECTION)[0] if node.has(PROJECTION) else cells
     states = node.state(OUTPUT_STATE, (batch, width)), node.state(CELL_STATE, (batch, cells))
-    outputs, last = idioms.unroll(node, step, inputs, states)
+    outputs, last = node.recur(cell, inputs, states)
     node.keep(OUTPUT_STATE, last[0])
     node.keep(CELL_STATE, last[1])
     return outputs
@@ -51,8 +51,13 @@ def run_cell(node: Node, step: idioms.Step, inputs: Tensor) -> Tensor:
 def float_lstm(node: Node, x: Tensor) -> Tensor:
     gates, normalized = gates_of(node), node.has(FORGET.norm)
     weights = node.concat([float_weights(node, gate.weights) for gate in gates], 0)
-    recurrent = node.concat([float_weights(node, gate.recurrent) for gate in gates], 0)
     bias = [] if normalized else [node.concat([node.input(gate.bias) for gate in gates], 0)]
+    return run_cell(node, _float_cell, _product(node, x, weights, *bias))
+
+
+def _float_cell(node: Node) -> Step:
+    gates, normalized = gates_of(node), node.has(FORGET.norm)
+    recurrent = node.concat([float_weights(node, gate.recurrent) for gate in gates], 0)
 
     def finished(gate: Gate, total: Tensor, cell: Tensor) -> Tensor:
         if node.has(gate.peephole):
@@ -63,13 +68,13 @@ def float_lstm(node: Node, x: Tensor) -> Tensor:
             total = node.binary("add", scaled, node.input(gate.bias))
         return node.activated(total) if gate is UPDATE else node.activation("sigmoid", total)
 
-    def step(time: int, fed: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
+    def step(fed: Sequence[Tensor], states: Sequence[Tensor]) -> list[Tensor]:
         output, cell = states
         if recurrent.info.rank == 1:  # Diagonal matrices.
             carried = node.binary("mul", node.concat([output] * len(gates), 1), recurrent)
         else:
             carried = _product(node, output, recurrent)
-        parts = node.split(node.binary("add", carried, fed), cell.info.shape[1:] * len(gates), 1)
+        parts = node.split(node.binary("add", carried, *fed), cell.info.shape[1:] * len(gates), 1)
         totals = dict(zip(gates, parts, strict=True))
         forget, update = (finished(gate, totals[gate], cell) for gate in (FORGET, UPDATE))
         admit = (
@@ -81,7 +86,7 @@ def float_lstm(node: Node, x: Tensor) -> Tensor:
         output = node.binary("mul", finished(OUTPUT, totals[OUTPUT], cell), node.activated(cell))
         return [_projected(node, output), cell]
 
-    return run_cell(node, step, _product(node, x, weights, *bias))
+    return step
 
 
 def basic_lstm(node: Node) -> list[Tensor]:
@@ -113,7 +118,7 @@ def basic_lstm(node: Node) -> list[Tensor]:
 
 
 def _product(node: Node, x: Tensor, weights: Tensor, *bias: Tensor) -> Tensor:
-    if hybrid.is_hybrid(node, OUTPUT.weights):
+    if node.input(OUTPUT.weights).info.dtype.kind != "f":
         x = hybrid.rounded_rows(node, x)
     return node.add(ops.FullyConnected(), x, weights, *bias)
 

@@ -62,7 +62,7 @@ def _unpooling(node: Node) -> Tensor:
         # TensorFlow Addons has an operator of this name, whose integers count through the image.
         raise UnsupportedError("its places are integers")
     values, places = (node.reshape(x, (batch * rows, 1, columns, 1, depth)) for x in node.inputs)
-    window = node.arange(height * width).reshape(height, 1, width, 1)
+    window = node.reshape(node.positions(height * width, dtype=np.int32), (height, 1, width, 1))
     spread = node.select(node.compare("equal", node.cast(places, np.int32), window), values, 0)
     return node.reshape(spread, (batch, rows * height, columns * width, depth))
 

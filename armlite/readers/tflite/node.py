@@ -9,6 +9,7 @@ import numpy as np
 from armlite.errors import require
 from armlite.graph.composite import Expansion, UnsupportedError
 from armlite.graph.tensor import Quantization, Shape, Tensor, TensorInfo
+from armlite.readers import loops
 from armlite.readers.builder import Builder
 
 _TANH = 4
@@ -124,15 +125,29 @@ class Node(Builder):
         if slot in self.states:
             self.emitter.write_state(self.states[slot][0], value)
 
+    def recur(
+        self, cell: Callable[["Node"], loops.Step], inputs: Tensor, states: Sequence[Tensor]
+    ) -> tuple[Tensor, Sequence[Tensor]]:
+        """Run a cell along the first axis of `inputs`. It gets a node without the input 0."""
+        slots = [slot for slot in self.operands if slot]
+        # The cell serves other traces too, so it must not keep this one alive.
+        fields = {k: v for k, v in vars(self).items() if k not in ("emitter", "operands")}
+
+        def make_step(emitter: Expansion, *operands: Tensor) -> loops.Step:
+            by_slot = dict(zip(slots, operands, strict=True))
+            return cell(Node(emitter=emitter, operands=by_slot, **fields))
+
+        return loops.recur(self, make_step, list(map(self.input, slots)), [inputs], states)
+
     def option(self, name: str, default: Any = 0) -> Any:
         return self.options.get(name, default)
 
-    def values(self, slot: int, role: str) -> Any:
-        """An input that becomes an attribute, as Python numbers."""
-        return self.known(self.input(slot)).tolist()
+    def values(self, slot: int, *, as_sizes: bool = False) -> Any:
+        """An input as Python numbers. Unless they are sizes, other values take another compile."""
+        return (self.sizes if as_sizes else self.known)(self.input(slot)).tolist()
 
-    def scalar(self, slot: int, role: str) -> Any:
-        value = self.known(self.input(slot))
+    def scalar(self, slot: int, role: str, *, as_size: bool = False) -> Any:
+        value = (self.sizes if as_size else self.known)(self.input(slot))
         require(value.size == 1, f"its {role} must be one number, not {value.size}")
         return value.item()
 

@@ -25,7 +25,13 @@ from armlite.readers.tflite import (
 from armlite.readers.tflite.node import Encoding, Node, Translator
 from armlite.readers.tflite.quantization import IntegerForm, through_floats
 
-_ANY_ENCODING = gathers.BUILTINS | movement.BUILTINS | recurrent.BUILTINS | shapes.BUILTINS
+_ANY_ENCODING = {
+    **detection.BUILTINS,
+    **gathers.BUILTINS,
+    **movement.BUILTINS,
+    **recurrent.BUILTINS,
+    **shapes.BUILTINS,
+}
 
 BUILTINS: dict[str, Translator] = {
     **_ANY_ENCODING,

@@ -9,6 +9,7 @@ import numpy as np
 from armlite import ops
 from armlite.errors import require
 from armlite.graph.composite import UnsupportedError
+from armlite.graph.symbols import identical
 from armlite.graph.tensor import Array, Tensor
 from armlite.ops.checks import require_rank
 from armlite.ops.window import slide
@@ -130,7 +131,7 @@ def _depthwise_conv2d(node: Node) -> Tensor:
 
 
 def _transpose_conv(node: Node) -> Tensor:
-    _, height, width, _ = node.values(0, "output shape")
+    _, height, width, _ = node.values(0, as_sizes=True)
     op = ops.TransposeConv2d(
         stride=stride(node), padding=padding(node), output_size=(height, width)
     )
@@ -160,7 +161,7 @@ def _fully_connected(node: Node) -> Tensor:
         raise UnsupportedError("its weights are shuffled")
     require_rank(node.input(1).info, 2, "the weights")
     depth = node.shape(1)[1]
-    if not node.option("KeepNumDims") and node.shape(0)[1:] != (depth,):
+    if not node.option("KeepNumDims") and not identical(node.shape(0)[1:], (depth,)):
         node = node.with_operands({0: node.reshape(node.input(0), (-1, depth))})
     return _product(node, ops.FullyConnected(), 0, _rounding_once)
 

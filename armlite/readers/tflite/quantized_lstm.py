@@ -12,6 +12,7 @@ from armlite import ops
 from armlite.errors import require
 from armlite.graph.composite import UnsupportedError
 from armlite.graph.tensor import Array, Tensor
+from armlite.readers.loops import Step
 from armlite.readers.tflite import lstm
 from armlite.readers.tflite.lstm import FORGET, INPUT, OUTPUT, UPDATE, Gate
 from armlite.readers.tflite.node import Encoding, Node
@@ -24,19 +25,28 @@ _SUM_STEP, _GATE_STEP = 2.0**-12, 2.0**-15
 
 def integer_lstm(node: Node, x: Tensor) -> Tensor:
     _require_support(node)
+    gates = lstm.gates_of(node)
+    bias = node.concat([node.input(gate.bias) for gate in gates], 0)
+    fed = _sums(node, x, node.encoding(0), [gate.weights for gate in gates], bias)
+    return lstm.run_cell(node, _integer_cell, _short(node, fed))
+
+
+def _sums(node: Node, x: Tensor, source: Encoding, slots: list[int], *bias: Tensor) -> Tensor:
+    weights = node.concat([node.input(slot) for slot in slots], 0)
+    op, cells = (
+        ops.FullyConnected(zero_points=(source.zero_point, 0)),
+        node.shape(OUTPUT.weights)[0],
+    )
+    steps = [float32_ratio(node.encoding(slot).scale, source.scale, _SUM_STEP) for slot in slots]
+    return rescale(node, node.add(op, x, weights, *bias), np.repeat(steps, cells))
+
+
+def _integer_cell(node: Node) -> Step:
     gates, cells = lstm.gates_of(node), node.shape(OUTPUT.weights)[0]
     state, hidden = node.encoding(lstm.OUTPUT_STATE), node.intermediates[4]
     cell_bits = 15 + round(math.log2(node.encoding(lstm.CELL_STATE).scale))
     require(0 <= cell_bits <= 6, "the scale of its cell must be from 2 ** -15 to 2 ** -9")
     cell_step = 2.0 ** (cell_bits - 15)
-
-    def sums(x: Tensor, source: Encoding, slots: list[int], *bias: Tensor) -> Tensor:
-        weights = node.concat([node.input(slot) for slot in slots], 0)
-        op = ops.FullyConnected(zero_points=(source.zero_point, 0))
-        steps = [
-            float32_ratio(node.encoding(slot).scale, source.scale, _SUM_STEP) for slot in slots
-        ]
-        return rescale(node, node.add(op, x, weights, *bias), np.repeat(steps, cells))
 
     def finished(gate: Gate, total: Tensor, cell: Tensor) -> Tensor:
         if node.has(gate.peephole):
@@ -45,9 +55,9 @@ def integer_lstm(node: Node, x: Tensor) -> Tensor:
             total = _short(node, node.binary("add", total, rescale(node, product, factor)))
         return _applied(node, tanh if gate is UPDATE else sigmoid, total, 3)
 
-    def step(time: int, fed: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
-        carried = sums(states[0], state, [gate.recurrent for gate in gates])
-        parts = node.split(_short(node, node.binary("add", carried, fed)), [cells] * len(gates), 1)
+    def step(fed: Sequence[Tensor], states: Sequence[Tensor]) -> list[Tensor]:
+        carried = _sums(node, states[0], state, [gate.recurrent for gate in gates])
+        parts = node.split(_short(node, node.binary("add", carried, *fed)), [cells] * len(gates), 1)
         totals, cell = dict(zip(gates, parts, strict=True)), node.cast(states[1], np.int32)
         forget, update = (finished(gate, totals[gate], cell) for gate in (FORGET, UPDATE))
         admit = (
@@ -65,9 +75,7 @@ def integer_lstm(node: Node, x: Tensor) -> Tensor:
         output = rescale(node, product, float32_ratio(_GATE_STEP, _GATE_STEP, hidden.scale), hidden)
         return [_projected(node, output, hidden, state), node.cast(cell, np.int16)]
 
-    bias = node.concat([node.input(gate.bias) for gate in gates], 0)
-    fed = sums(x, node.encoding(0), [gate.weights for gate in gates], bias)
-    return lstm.run_cell(node, step, _short(node, fed))
+    return step
 
 
 def _require_support(node: Node) -> None:

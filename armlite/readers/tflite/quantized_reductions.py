@@ -6,6 +6,7 @@ import numpy as np
 
 from armlite import ops
 from armlite.errors import require
+from armlite.graph.symbols import has_sizes
 from armlite.graph.tensor import Array, Tensor
 from armlite.graph.varying import samples
 from armlite.readers.tflite import reductions
@@ -23,23 +24,37 @@ def _total(mean: bool) -> IntegerForm:
         count = reductions.reduced_count(op, x)
         if count << 8 * x.info.dtype.itemsize > 2**31:
             return None
-        multiplier, shift = fixed_point(node.encoding(0).scale / node.result.scale)
-        if mean:
-            require(count, "the mean of no elements is undefined")
-            # LiteRT divides the multiplier after it is rounded, and so must we to get its bits.
-            room = min(count.bit_length() - 1, 31 + int(shift))
-            multiplier, shift = np.array((int(multiplier) << room) // int(count)), shift - room
-        zero_point = node.encoding(0).zero_point * count
-        return rescale(
-            node, node.add(op, x), (multiplier, shift), node.result, zero_point=zero_point
+        require(not mean or count, "the mean of no elements is undefined")
+        factor, divisor = node.encoding(0).scale / node.result.scale, count if mean else 1
+        multiplier, shift = (
+            node.table((), np.int32, _divided_factor, factor, divisor, part) for part in (0, 1)
         )
+        total, zero_point = node.add(op, x), node.encoding(0).zero_point * count
+        if has_sizes(zero_point):
+            total, zero_point = node.binary("sub", total, zero_point), 0
+        zero_points = zero_point, node.result.zero_point if node.result.quantization else 0
+        scaling = ops.Rescale(dtype=node.result.dtype, zero_points=zero_points)
+        return node.add(scaling, total, multiplier, shift)
 
     return translate
 
 
+def _divided_factor(factor: float, count: int, part: int) -> int:
+    """The multiplier or the shift. LiteRT divides after it has rounded, and that shows in bits."""
+    multiplier, shift = map(int, fixed_point(factor))
+    room = min(count.bit_length() - 1, 31 + shift)
+    return ((multiplier << room) // int(count), shift - room)[part]
+
+
 def _longest_row(node: Node) -> int:
+    """A run-time size gets a bound that serves many lengths."""
     require(node.shape(0), "its input needs at least one dimension")
-    return max(int(node.shape(0)[-1]), *samples(node.shape(0)[-1]), 1)
+    length, bound = node.shape(0)[-1], _SHORT_ROW
+    if not has_sizes(length):
+        return max(int(length), *samples(length), 1)
+    while length > bound:
+        bound *= 16
+    return bound
 
 
 def _gaps(node: Node) -> Tensor:

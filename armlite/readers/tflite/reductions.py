@@ -8,12 +8,13 @@ import numpy as np
 from armlite import ops
 from armlite.errors import require
 from armlite.graph.tensor import Tensor
+from armlite.ops.checks import require_rank
 from armlite.readers import idioms
 from armlite.readers.tflite.node import Node, Translator
 
 
 def reduction(node: Node, kind: Any, dtype: Any = None) -> ops.Reduce:
-    axes = np.ravel(node.values(1, "list of axes")).astype(int).tolist()
+    axes = np.ravel(node.values(1)).astype(int).tolist()
     return ops.Reduce(kind=kind, axes=axes, keep_dims=node.option("KeepDims", False), dtype=dtype)
 
 
@@ -44,8 +45,14 @@ def _position(kind: Any) -> Translator:
 
 
 def _top_k(node: Node) -> list[Tensor]:
-    values, positions = node.add_many(ops.TopK(k=node.scalar(1, "k")), node.input(0))
+    values, positions = node.add_many(ops.TopK(k=node.scalar(1, "k", as_size=True)), node.input(0))
     return [values, node.cast(positions, node.results[-1].dtype)]
+
+
+def _unique(node: Node) -> list[Tensor]:
+    require_rank(node.input(0).info, 1, "the input")
+    values, _, places, _ = node.add_many(ops.Unique(sorted=False), node.input(0))
+    return [values, node.cast(places, node.results[-1].dtype)]
 
 
 def _cumsum(node: Node) -> Tensor:
@@ -75,6 +82,7 @@ ON_STORED_VALUES: dict[str, Translator] = {
     "REDUCE_MAX": _reduce("max"),
     "REDUCE_MIN": _reduce("min"),
     "TOPK_V2": _top_k,
+    "UNIQUE": _unique,
     "WHERE": lambda node: node.add(ops.NonZero(transposed=True), node.input(0)),
 }
 

@@ -6,28 +6,48 @@ import numpy as np
 
 from armlite import ops
 from armlite.errors import require
-from armlite.graph.tensor import Tensor
-from armlite.ops.checks import require_rank
+from armlite.graph.tensor import Array, Tensor
+from armlite.ops.checks import broadcast, require_rank
+from armlite.readers import idioms
 from armlite.readers.tflite.node import Node, Translator
 
 
 def _range(node: Node) -> Tensor:
-    number = node.result.dtype.type
-    start, limit, step = map(node.scalar, range(3), ("start", "limit", "step"))
-    require(
-        step and (limit - start) * step >= 0, f"steps of {step} never get from {start} to {limit}"
+    operands = [node.input(slot) for slot in range(3)]
+    if node.result.dtype.kind == "f":
+        return idioms.number_range(node, *operands, steps=_float_steps)
+    start, limit, step = (
+        node.scalar(slot, role, as_size=True)
+        for slot, role in enumerate(("start", "limit", "step"))
     )
-    node.require_room((limit - start) // step)
-    if node.result.dtype.kind != "f":
-        return node.constant(np.arange(start, limit, step), number)
-    # In the tensor's own precision, as in LiteRT: a wider quotient can be just above a whole one.
-    count = math.ceil((number(limit) - number(start)) / number(step))
-    return node.constant(start + step * np.arange(count), number)
+    _require_arrival(start, limit, step)
+    return node.table(
+        [-((start - limit) // step)], node.result.dtype, np.arange, start, limit, step
+    )
+
+
+def _require_arrival(start: float, limit: float, step: float) -> None:
+    require(
+        start <= limit if step > 0 else step < 0 and start >= limit,
+        f"steps of {step} never get from {start} to {limit}",
+    )
+
+
+def _float_steps(start: Array, limit: Array, step: Array) -> Array:
+    """In the tensor's own precision, as in LiteRT: a wider quotient may miss a whole one."""
+    _require_arrival(start.item(), limit.item(), step.item())
+    with np.errstate(all="ignore"):
+        count = ((limit - start) / step).item()
+    require(count < 2**62, f"it cannot count from {start.item()} to {limit.item()}")
+    return np.array(math.ceil(count), np.int64)
 
 
 def _broadcast_args(node: Node) -> Tensor:
     for x in node.inputs:
         require_rank(x.info, 1, "a shape")
+    if all(map(node.emitter.on_the_host, node.inputs)):
+        shapes = (tuple(node.values(slot, as_sizes=True)) for slot in (0, 1))
+        return node.constant(broadcast(*shapes), node.input(0).info.dtype)
     rank = max(x.info.size for x in node.inputs)
     a, b = (node.add(ops.Pad(widths=((rank - x.info.size, 0),), value=1), x) for x in node.inputs)
     sizes = node.select(node.compare("equal", a, 1), b, a)
@@ -42,8 +62,8 @@ def _zeros_like(node: Node) -> Tensor:
 
 BUILTINS: dict[str, Translator] = {
     "BROADCAST_ARGS": _broadcast_args,
-    "BROADCAST_TO": lambda node: node.broadcast(node.input(0), node.values(1, "shape")),
-    "FILL": lambda node: node.broadcast(node.input(1), node.values(0, "shape")),
+    "BROADCAST_TO": lambda node: node.broadcast(node.input(0), node.values(1, as_sizes=True)),
+    "FILL": lambda node: node.broadcast(node.input(1), node.values(0, as_sizes=True)),
     "RANGE": _range,
     "RANK": lambda node: node.constant(len(node.shape(0)), node.result.dtype),
     "SHAPE": lambda node: node.constant(node.shape(0), node.result.dtype),

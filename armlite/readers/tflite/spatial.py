@@ -31,7 +31,7 @@ def _resize(kind: Any, *, fixed_point: bool = False) -> Translator:
             raise UnsupportedError("it has both align_corners and half_pixel_centers")
         half: Any = "tf_half_pixel" if kind == "nearest" else "half_pixel"
         op = ops.Resize(
-            size=node.values(1, "size"),
+            size=node.values(1, as_sizes=True),
             kind=kind,
             coordinates="align_corners" if corners else half if centres else "asymmetric",
             rounding="half_up" if corners and kind == "nearest" else None,

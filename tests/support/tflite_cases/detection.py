@@ -55,3 +55,26 @@ for label, quantized, background in itertools.product(VARIANTS, (False, True), (
         detector, quantized=quantized, background=background, **VARIANTS[label]
     )
     CASES.put(labelled(CODE, label, "uint8" if quantized else "float32", background), build)
+
+
+def suppression(m, most=8, iou=0.3, score=0.2, sigma=None, boxes=None, given=None):
+    """`given` makes the limits: they are constants by default."""
+    if boxes is None:
+        corners = m.random.uniform(0, 4, (30, 2))
+        boxes = np.concatenate([corners, corners + m.random.choice([-2, 1.5, 2], (30, 2))], 1)
+    given, soft = given or m.constant, [] if sigma is None else [sigma]
+    operands = [m.fed(boxes, "float32"), m.input(len(boxes), low=0, high=1), given(most)]
+    operands += [given(limit, "float32") for limit in (iou, score, *soft)]
+    types = ["int32", *["float32"] * len(soft), "int32"]
+    return m.add(f"NON_MAX_SUPPRESSION_V{4 + len(soft)}", operands, dtype=types)
+
+
+for version, sigma in (("V4", None), ("V5-hard", 0), ("V5-soft", 0.4)):
+    for label, keywords in {
+        "full": {},
+        "padded": {"most": 70, "iou": 0.6},
+        "none": {"score": 2},
+        "on-the-threshold": {"boxes": [[0, 0, 2, 2], [0, 0, 2, 1]], "iou": 0.5, "score": -1},
+    }.items():
+        build = functools.partial(suppression, sigma=sigma, **keywords)
+        CASES.put(f"NON_MAX_SUPPRESSION_{version}-{label}", build)

@@ -268,3 +268,18 @@ def pooled_and_unpooled(m, height, width):
 
 CASES.put("MaxPoolingWithArgmax2D-2-2", lambda m: pooled_and_unpooled(m, 2, 2), xnnpack=True)
 CASES.put("MaxUnpooling2D-3-4", lambda m: pooled_and_unpooled(m, 3, 4), xnnpack=True)
+
+for places in ("int32", "int64"):
+    case(
+        places,
+        "UNIQUE",
+        lambda m: [m.fed([3, 1, 3, -2, 1, 7], "float32")],
+        "Unique",
+        dtype=["float32", places],
+        idxOutType=getattr(schema.TensorType, places.upper()),
+    )
+case(
+    "computed-value",
+    "PADV2",
+    lambda m: [m.input(2, 3), m.constant([[1, 0], [2, 1]]), m.fed(1.5, "float32")],
+)

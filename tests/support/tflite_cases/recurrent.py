@@ -71,6 +71,21 @@ def basic(m):
     m.add("LSTM", operands, "LSTM", count=4, kernelType=1, fusedActivationFunction=4)
 
 
+def rnn(m, code, kind, time_major=False, asymmetric=False, activation=4):
+    stored = "float32" if kind == "float" else Encoding("int8", 0.005)
+    times = (BATCH,) if code == "RNN" else (LENGTH, BATCH) if time_major else (BATCH, LENGTH)
+    operands = [
+        m.input(*times, DEPTH),
+        *(m.weights(CELLS, size, dtype=stored) for size in (DEPTH, CELLS)),
+        m.weights(CELLS),
+        m.variable(BATCH, CELLS),
+    ]
+    fields = {"fusedActivationFunction": activation, "asymmetricQuantizeInputs": asymmetric}
+    if code == "RNN":
+        return m.add(code, operands, "RNN", **fields)
+    return m.add(code, operands, "SequenceRNN", timeMajor=time_major, **fields)
+
+
 def svdf(m, kind, rank=2, memory=3, bias=True, activation=1, asymmetric=False):
     def typed(dtype, scale, zero_point=0):
         return Encoding(dtype, scale, zero_point) if kind == "integer" else "float32"
@@ -107,6 +122,12 @@ for activation in (1, 2, 3):  # Without one, LiteRT reads memory that it has not
 put("UNIDIRECTIONAL_SEQUENCE_LSTM", "float", ("diagonal",), "diagonal")
 put("UNIDIRECTIONAL_SEQUENCE_LSTM", "hybrid", ("diagonal",), "diagonal")
 CASES.put("LSTM-basic", basic)
+for code, kind in itertools.product(("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN"), ("float", "hybrid")):
+    others = {"time_major": True, "asymmetric": True, "activation": 1}
+    for label, keywords in {"plain": {}, "everything": others}.items():
+        CASES.put(
+            labelled(code, kind, label), functools.partial(rnn, code=code, kind=kind, **keywords)
+        )
 for power in (9, 12, 15):
     put("UNIDIRECTIONAL_SEQUENCE_LSTM", "integer", (), power, cell_scale=2**-power)
 for kind in ("float", "hybrid", "integer"):
