@@ -31,7 +31,7 @@ def parse() -> argparse.Namespace:
     mode("--kernels", action="store_true", help="profile one model, kernel by kernel")
     mode("--tinygrad", action="store_true", help="time the ONNX models against tinygrad")
     mode("--host", action="store_true", help="time the host's side of a run, and a batch")
-    mode("--shapes", action="store_true", help="time a new shape against a cold start")
+    mode("--shapes", action="store_true", help="time new shapes and run-time sizes")
     mode("--memory", action="store_true", help="resident memory for models of 200 MB")
     mode("--startup", action="store_true", help="time one model from a new process to a result")
     options = parser.parse_args()
@@ -52,8 +52,8 @@ def measure(options: argparse.Namespace, threads: int) -> dict[str, Any]:
     if options.host:
         return host.report(options)
     if options.shapes:
-        known = [subject for subject in known if subject.name in shapes.RANGES]
-        return shapes.report(subjects.matching(known, options.models), options)
+        known = [subject for subject in known if subject.name in shapes.SHAPES]
+        return shapes.report(subjects.matching(known, options.models), options, threads)
     if options.tinygrad:
         known = [subject for subject in known if subject.is_onnx]
         return against_tinygrad.report(subjects.matching(known, options.models), options)

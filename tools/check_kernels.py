@@ -7,15 +7,22 @@ import re
 import sys
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 from unittest import mock
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 import armlite
 import kernel_plans
 import run_oclgrind
 from armlite.graph.tensor import Array
+from armlite.runtime.room import Room
+from armlite.testing.case import Case
 from armlite.testing.comparison import assert_close, assert_close_in_float16
+from armlite.testing.graph_cases import GRAPH_CASES
 from kernel_plans import LARGEST_TILES, PRECISIONS, Schedule
+from support import resized
 
 MOST_INPUT_ELEMENTS = 100_000  # Oclgrind interprets.
 FLAGS = ("--data-races", "--compute-units", "2", "--max-errors", "20")
@@ -34,7 +41,7 @@ UNCHECKED_FAMILIES = {"batch"}
 MARK = "@@ "
 
 
-def simulate(word: str, share: int, shares: int) -> None:
+def simulate(word: str, share: int, shares: int, only_sizes: bool) -> None:
     """Inside Oclgrind: faults go to the error stream, each run's after a line that names it."""
     os.environ["ARMLITE_CACHE_MIB"] = "0"  # A cached kernel would ignore Oclgrind's build options.
     runs: Counter[str] = Counter()
@@ -50,7 +57,15 @@ def simulate(word: str, share: int, shares: int) -> None:
             with runtime.load(runtime.optimize(network, backends=["reference"])) as model:
                 expected = model.run(inputs)
             done: dict[object, set[str]] = {(): set()}
-            for schedule in schedules:
+            for target in TARGETS[: 3 if case in GRAPH_CASES else 2]:
+                print(
+                    f"{MARK}{case.name} on {target} at run-time sizes", file=sys.stderr, flush=True
+                )
+                kernel_plans.Recorder.loaded.clear()
+                runs[target] += _run_at_other_sizes(runtime, case, target)
+                launches = kernel_plans.Recorder.loaded
+                reached[target] |= {kernel_plans.family_of(launch.name) for launch in launches}
+            for schedule in () if only_sizes else schedules:
                 print(f"{MARK}{case.name} on {schedule}", file=sys.stderr, flush=True)
                 # Targets often agree. Only work-items that cooperate notice their group's size.
                 work = tuple(
@@ -67,6 +82,31 @@ def simulate(word: str, share: int, shares: int) -> None:
                 reached[schedule.target] |= done[work]
     families = {target: sorted(names) for target, names in reached.items()}
     print(json.dumps({"runs": runs, "families": families, "too_large": too_large}))
+
+
+def _run_at_other_sizes(runtime: armlite.Runtime, case: Case, target: str) -> int:
+    """With its free sizes open: as they are, and each as 1 and as 0. Gives the number of runs.
+
+    No tensor gets room to grow, so that an overrun leaves its memory. The tests check results.
+    """
+    if not (free := resized.free_sizes(case)):
+        return 0
+    trials = [resized.Resized(case, {size: size + more for size in free}) for more in (1, 0)]
+    trials += resized.at_small_sizes(runtime, case, free)
+    optimized = runtime.optimize(
+        trials[0].open,
+        backends=["opencl", "reference"],
+        max_threads=1,
+        backend_options={"opencl": {"target": target}},
+    )
+    exact = {
+        "choices": lambda room, *_: [list(room._needed())],
+        "suffices": property(lambda room: list(room._needed()) == room.given),
+    }
+    with mock.patch.multiple(Room, **exact), runtime.load(optimized, planner="separate") as model:
+        for trial in trials:
+            model.run(trial.feed())
+    return len(trials)
 
 
 def _error_unoptimized(*trial: Any) -> str:
@@ -98,12 +138,13 @@ def _error(
     return ""
 
 
-def check(word: str, jobs: int) -> list[str]:
+def check(word: str, jobs: int, only_sizes: bool) -> list[str]:
     """The faults. Oclgrind exits with 0 whatever it finds, so all that it prints counts as one."""
     shares = min(jobs, len(kernel_plans.cases(word)))
     if not shares:
         return [f"no case has {word!r} in its name"]
     scripts = [[__file__, word, "--share", str(i), "--jobs", str(shares)] for i in range(shares)]
+    scripts = [script + ["--sizes"] * only_sizes for script in scripts]
     with ThreadPoolExecutor(shares) as pool:
         results = list(
             pool.map(lambda script: run_oclgrind.run((*FLAGS, *BUILD_FLAGS), script), scripts)
@@ -129,7 +170,7 @@ def check(word: str, jobs: int) -> list[str]:
     if too_large := [name for s in summaries for name in s["too_large"]]:
         print(f"too large for Oclgrind: {', '.join(too_large)}")
     names = [f"{name}.cl on a {kind}" for kind in unreached for name in sorted(unreached[kind])]
-    if names and not word:
+    if names and not (word or only_sizes):
         faults.append(f"no case reaches {', '.join(names)}")
     return faults
 
@@ -138,11 +179,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="tools/check-kernels", description=__doc__)
     parser.add_argument("word", nargs="?", default="", help="only the cases with it in their name")
     parser.add_argument("--jobs", type=int, default=run_oclgrind.cores(), help="processes to use")
+    parser.add_argument("--sizes", action="store_true", help="only the runs at run-time sizes")
     parser.add_argument("--share", type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.share is not None:
-        simulate(options.word, options.share, options.jobs)
-    elif faults := check(options.word, max(options.jobs, 1)):
+        simulate(options.word, options.share, options.jobs, options.sizes)
+    elif faults := check(options.word, max(options.jobs, 1), options.sizes):
         sys.exit("\n\n".join([*faults[:20], f"{len(faults)} fault(s)"]))
 
 

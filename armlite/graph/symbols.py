@@ -23,6 +23,9 @@ import numpy as np
 from armlite.graph import polynomials
 from armlite.graph.polynomials import Terms
 
+NO_TESTS = compile("True", "", "eval")
+"""In place of the conditions, for an estimate at values that may break one."""
+
 _T = TypeVar("_T")
 _text_is_code: ContextVar[bool] = ContextVar("armlite text is code", default=False)
 
@@ -99,11 +102,6 @@ class Symbols:
         """Those of a run, or None if it breaks a condition."""
         sizes = SizeValues(self)
         return sizes if sizes._set(given) else None
-
-    def unchecked_values(self, given: Sequence[int]) -> SizeValues | None:
-        """For an estimate at values that may break a condition."""
-        sizes = SizeValues(self)
-        return sizes if sizes._set(given, compile("True", "", "eval")) else None
 
     def traced_values(self) -> SizeValues:
         sizes = SizeValues(self)

@@ -3,17 +3,17 @@
 import itertools
 import math
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from armlite.graph.symbols import Size, SizeValues
+from armlite.graph.symbols import NO_TESTS, Size, SizeValues
 from armlite.memory.handles import Storage
-from armlite.memory.planner import Request, peak_live_bytes
 from armlite.optimizer.schedule import Slot
 
 # The arena grows in steps: to the largest of these multiples of the sizes that at most doubles it.
-_FACTORS = (16, 8, 4, 2, 1.4, 1.25)
+_FACTORS = (16, 8, 4, 2, 1.4, 1.25, 1.1, 1.05)
 _SMALL_ARENA = 32 * 2**20  # Up to here it may grow by more.
 
 
@@ -29,6 +29,7 @@ class Room:
             self._index[slot] = len(self._expressions)
             self._expressions += [slot.storage.nbytes, *_sizes_in(slot.storage.key)]
         self._needed = sizes.evaluator(self._expressions) if sizes else tuple
+        self._ahead: tuple[SizeValues, Callable[[], Sequence[int]]] | None = None
         self.given: Sequence[int] = [0] * len(self._expressions)
 
     @property
@@ -61,13 +62,21 @@ class Room:
         yield needed
 
     def _at(self, numbers: Sequence[int]) -> Sequence[int]:
-        assert self._sizes is not None
-        sizes = self._sizes._symbols.unchecked_values(numbers)
-        return sizes.evaluator(self._expressions)() if sizes else ()
+        """An estimate, since these values may break a condition."""
+        if self._ahead is None:
+            assert self._sizes is not None
+            sizes = SizeValues(self._sizes._symbols)
+            self._ahead = sizes, sizes.evaluator(self._expressions)
+        sizes, evaluate = self._ahead
+        return evaluate() if sizes._set(numbers, NO_TESTS) else ()
 
     def _peak(self, given: Sequence[int]) -> int:
-        spans = self._lifetimes.items()
-        return peak_live_bytes(Request(self.nbytes(s, given), 1, *span) for s, span in spans)
+        changes: dict[int, int] = defaultdict(int)
+        for slot, (first, last) in self._lifetimes.items():
+            nbytes = self.nbytes(slot, given)
+            changes[first] += nbytes
+            changes[last + 1] -= nbytes
+        return max(itertools.accumulate(changes[step] for step in sorted(changes)))
 
 
 def _sizes_in(key: Any) -> list[int]:

@@ -5,7 +5,7 @@ import weakref
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeVar
 
 from armlite.backend import Memory, NetworkContext
@@ -238,7 +238,7 @@ class LoadedSegment:
         }
         for slot, span in self._lifetimes.items():
             if slot in lasting or not (slot.tensor.is_constant or slot in self.in_cells):
-                storage = replace(slot.storage, nbytes=self.room.nbytes(slot, given))
+                storage = self.room.storage(slot, given)
                 span = (0, len(self.schedule.steps) + 1) if slot in lasting else span
                 is_own = planner is None or storage.key is not None
                 groups[is_own][slot.backend, slot.factory.id][slot] = Need(storage, *span)

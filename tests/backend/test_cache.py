@@ -150,7 +150,7 @@ def test_other_drivers_compile_on_threads_and_store_before_closing(cache, monkey
     monkeypatch.setattr("armlite_backends.opencl.launch.programs._LEAST_KERNELS", 2)
     with load_on("opencl", reductions(), max_threads=2) as model:
         assert model.run(X.reshape(2, 2, 2, 4))["y"].item() == 15
-        model._candidates["opencl"].backend._programs._binaries._thread.join()
+        model._executable.candidates["opencl"].backend._programs._binaries._thread.join()
         assert sum(key.startswith("opencl\0program") for key in stored) == 2
 
 

@@ -1,6 +1,7 @@
 """The native CPU runtimes, each with its best settings."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 import onnx
 import onnxruntime
@@ -13,7 +14,7 @@ Runner = Callable[[Arrays], Arrays]
 
 def peer_of(subject: Subject, threads: int) -> tuple[str, Runner]:
     if subject.is_onnx:
-        return "ONNX Runtime", _onnx_runtime(subject, threads)
+        return "ONNX Runtime", onnx_runtime(with_fixed_shapes(subject), threads)
     return "LiteRT", _litert(subject, threads)
 
 
@@ -28,14 +29,12 @@ def with_fixed_shapes(subject: Subject) -> bytes:
     return model.SerializeToString()
 
 
-def _onnx_runtime(subject: Subject, threads: int) -> Runner:
+def onnx_runtime(model: bytes | Path, threads: int) -> Runner:
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 3, threads
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     options.add_session_config_entry("session.intra_op.allow_spinning", "1")
-    session = onnxruntime.InferenceSession(
-        with_fixed_shapes(subject), options, providers=["CPUExecutionProvider"]
-    )
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
     return lambda inputs: dict(zip(names, session.run(names, inputs), strict=True))
 

@@ -1,76 +1,138 @@
-"""What a new shape inside a ShapeRange costs, against a cold start."""
+"""What run-time sizes cost: a shape's first run, memory over many shapes, and a repeated run."""
 
+import itertools
+import random
 import statistics
-import tempfile
-import time
 from argparse import Namespace
 from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import apart
-import armlite
 import subjects
-from benchmarks.timing import timed
-from subjects import Subject
+from benchmarks import peers
+from benchmarks.timing import show, take_turns, timed
+from subjects import Arrays, Subject
 
-_SIDES = [(96, 160), (128, 128), (160, 320), (224, 224), (256, 352), (352, 288), (416, 448)]
-_IMAGES = (1, 3, 64, 64), (1, 3, 480, 480), [(1, 3, *sides) for sides in _SIDES]
-RANGES = {
+Shape = tuple[int, ...]
+
+_IMAGES = [(1, 3, *sides) for sides in itertools.product(range(32, 1025, 32), repeat=2)]
+SHAPES: dict[str, list[Shape]] = {
     "ppocr_v4_det": _IMAGES,
     "yunet_n_dynamic": _IMAGES,
-    "minilm_128": ((1, 2), (1, 256), [(1, n) for n in (7, 16, 37, 64, 100, 150, 211)]),
+    "minilm_128": [(1, length) for length in range(1, 513)],
 }
-"""The least shape, the greatest, and the new ones. The usual one is that of the model's inputs."""
-_CACHES = ("POCL_CACHE_DIR", "ARMLITE_CACHE_DIR", "CUDA_CACHE_PATH", "MESA_SHADER_CACHE_DIR")
+"""They are run in random order, and again from the start if there are fewer than `_RUNS`."""
+_RUNS, _SETTLING, _TIMED, _CHECKED = 1000, 3, 100, 10
+_RESIDENT_AFTER = (100, 500, 1000)
+_RATIO, _SLACK_MS = 1.5, 1.0
+_RUNTIMES = ("armlite", "ONNX Runtime")
 
 
-def report(chosen: Sequence[Subject], options: Namespace) -> dict[str, Any]:
-    print("Cold: from load to the first result, in a fresh process with an empty driver cache.")
-    print("New shape: its first run less its later ones, the median and the most of 7 shapes.\n")
-    print("| Model | Cold, ms | New shape, ms | Most, ms | Ratio |\n|---|--:|--:|--:|--:|")
+def report(chosen: Sequence[Subject], options: Namespace, threads: int) -> dict[str, Any]:
     rows, failed = [], {}
-    for name in (subject.name for subject in chosen):
-        with tempfile.TemporaryDirectory() as cache:
-            try:
-                cold, extras = apart.call(
-                    _measure,
-                    name,
-                    options.backend,
-                    options.target,
-                    environment=dict.fromkeys(_CACHES, cache),
-                    timeout=options.timeout,
-                )
-            except apart.CallError as error:
-                failed[name] = str(error)
-                continue
-        extra = statistics.median(extras)
-        rows.append({"model": name, "cold_ms": cold, "extra_ms": extras, "ratio": extra / cold})
-        print(
-            f"| {name} | {cold:.0f} | {extra:.0f} | {max(extras):.0f} | {extra / cold:.3f} |",
-            flush=True,
-        )
-    return {"rows": rows, "failed": failed}
+    for name, runtime in itertools.product((subject.name for subject in chosen), _RUNTIMES):
+        arguments = name, runtime, options.backend, options.target, threads
+        try:
+            rows.append(apart.call(_series, *arguments, timeout=options.timeout))
+        except apart.CallError as error:
+            failed[f"{name} on {runtime}"] = str(error)
+    _print_first_runs(rows)
+    _print_memory(rows)
+    print("\n| Model | Fixed shape, ms | Run-time sizes, ms | Ratio | ONNX Runtime, ms |")
+    print("|---|--:|--:|--:|--:|")
+    repeated = [_repeated(subject, options, threads) for subject in chosen]
+    return {"rows": rows, "repeated": repeated, "failed": failed}
 
 
-def _measure(name: str, backend: str, target: str | None) -> tuple[float, list[float]]:
-    subject, (least, greatest, new) = subjects.named(name), RANGES[name]
-    usual, expected = subject.samples[0]
-    ranges = {key: armlite.ShapeRange(least, x.shape, greatest) for key, x in usual.items()}
-    start = time.perf_counter()
-    with subject.load(backend, target, shapes=ranges) as model:
-        first = model.run(usual)
-        cold, extras = time.perf_counter() - start, []
-        subject.compare(first, expected)
-        for shape in new:
-            inputs = {key: _tiled(x, shape) for key, x in usual.items()}
-            timer = timed(lambda inputs=inputs: model.run(inputs))
-            extras.append(timer() - statistics.median(timer() for _ in range(3)))
-            subject.compare(model.run(inputs), subject.oracle(inputs))
-    return cold * 1e3, [extra * 1e3 for extra in extras]
+def _print_first_runs(rows: Sequence[dict[str, Any]]) -> None:
+    print(f"Medians over the {_TIMED} shapes after the first {_SETTLING}.")
+    print(f"A first run is slow above {_RATIO} times a repeated one plus {_SLACK_MS:g} ms.\n")
+    print("| Model | Runtime | First run, ms | Repeated, ms | Extra, ms | Most extra, ms | Slow |")
+    print("|---|---|--:|--:|--:|--:|--:|")
+    for row in rows:
+        pairs = list(zip(row["first_ms"], row["repeated_ms"], strict=True))[_SETTLING:]
+        extras = [first - later for first, later in pairs]
+        figures = [*map(statistics.median, (*zip(*pairs, strict=True), extras)), max(extras)]
+        slow = sum(first > _RATIO * later + _SLACK_MS for first, later in pairs)
+        _print_row(row["model"], row["runtime"], *(f"{x:.2f}" for x in figures), slow)
 
 
-def _tiled(x: np.ndarray, shape: Sequence[int]) -> np.ndarray:
-    indices = (np.arange(new) % old for new, old in zip(shape, x.shape, strict=True))
-    return np.ascontiguousarray(x[np.ix_(*indices)])
+def _print_memory(rows: Sequence[dict[str, Any]]) -> None:
+    counts = " / ".join(f"{count:,}" for count in _RESIDENT_AFTER)
+    print(f"\n| Model | Runtime | Resident MiB after {counts} shapes ", end="")
+    print(f"| `constant_bytes` after {_SETTLING} / {_RUNS:,} |\n|---|---|--:|--:|")
+    for row in rows:
+        resident = " / ".join(f"{nbytes / 2**20:.0f}" for nbytes in row["resident_bytes"])
+        constants = " / ".join(f"{nbytes:,}" for nbytes in row["constant_bytes"])
+        _print_row(row["model"], row["runtime"], resident, constants)
+
+
+def _print_row(*cells: object) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def _series(
+    name: str, runtime: str, backend: str, target: str | None, threads: int
+) -> dict[str, Any]:
+    """In a process of its own, with no `shapes=`."""
+    subject, row = subjects.named(name), dict[str, Any](model=name, runtime=runtime)
+    row.update(first_ms=[], repeated_ms=[], resident_bytes=[], constant_bytes=[])
+    usual, shapes = subject.feed(), _shuffled(name)
+    with ExitStack() as stack:
+        model = None
+        if runtime == "armlite":
+            model = stack.enter_context(subject.load(backend, target, shapes=None))
+        run = model.run if model else peers.onnx_runtime(subject.path, threads)
+        for count, shape in enumerate(itertools.islice(itertools.cycle(shapes), _RUNS), 1):
+            timer = timed(lambda inputs=_resized(usual, shape): run(inputs))  # noqa: B008
+            first = timer()
+            if count <= _SETTLING + _TIMED:
+                row["first_ms"].append(first * 1e3)
+                row["repeated_ms"].append(statistics.median(timer() for _ in range(3)) * 1e3)
+            if count in _RESIDENT_AFTER:
+                row["resident_bytes"].append(_resident())
+            if model and count in (_SETTLING, _RUNS):
+                row["constant_bytes"].append(model.memory.constant_bytes)
+        for shape in shapes[:_CHECKED] if model else ():  # Last, since the oracle takes memory.
+            inputs = _resized(usual, shape)
+            subject.compare(run(inputs), subject.oracle(inputs))
+    return row
+
+
+def _repeated(subject: Subject, options: Namespace, threads: int) -> dict[str, Any]:
+    """At the model's usual shape, which the copy with run-time sizes was not compiled for."""
+    inputs, where = subject.inputs, (options.backend, options.target)
+    with subject.load(*where) as fixed, subject.load(*where, shapes=None) as opened:
+        for shape in _shuffled(subject.name)[:_SETTLING]:
+            opened.run(_resized(inputs, shape))
+        runs = fixed.run, opened.run, peers.onnx_runtime(subject.path, threads)
+        for run in runs:
+            subject.check(run)
+        times = take_turns([timed(lambda run=run: run(inputs)) for run in runs], options.seconds)
+    ratio = times[1]["median_ms"] / times[0]["median_ms"]
+    _print_row(subject.name, show(times[0]), show(times[1]), f"{ratio:.2f}", show(times[2]))
+    named = dict(zip(("fixed", "run_time", "peer"), times, strict=True))
+    return {"model": subject.name, "ratio": ratio, **named}
+
+
+def _shuffled(name: str) -> list[Shape]:
+    return random.Random(0).sample(SHAPES[name], len(SHAPES[name]))
+
+
+def _resident() -> int:
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) * 1024 for line in lines if line.startswith("VmRSS"))
+
+
+def _resized(inputs: Arrays, shape: Shape) -> Arrays:
+    return {name: _tiled(x, shape) for name, x in inputs.items()}
+
+
+def _tiled(x: np.ndarray, shape: Shape) -> np.ndarray:
+    for axis, size in enumerate(shape):
+        x = x.take(range(size), axis, mode="wrap")
+    return x

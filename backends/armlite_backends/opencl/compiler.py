@@ -15,7 +15,7 @@ from armlite.backend import (
 )
 from armlite_backends.opencl.driver.features import Features
 from armlite_backends.opencl.launch.plan import Plan
-from armlite_backends.opencl.lowering import LOWERINGS
+from armlite_backends.opencl.lowering import LOWERINGS, empty
 from armlite_backends.opencl.lowering.chain import lower_chain
 from armlite_backends.opencl.lowering.group import Group
 from armlite_backends.opencl.lowering.operands import C_TYPES
@@ -89,8 +89,9 @@ def compile_view(
 
 def lower_group(part: SubgraphView, setting: Setting) -> Group:
     group, first = Group(part, setting), head(part)
-    if any(t.info.size or t.info.data_dependent for t in first.outputs):
-        LOWERINGS[type(first.op)].run(group, first)
+    if any(t.info.size or t.info.data_dependent for t in group.outputs):
+        run = empty.fill if empty.is_filled(first) else LOWERINGS[type(first.op)].run
+        run(group, first)
     return group
 
 

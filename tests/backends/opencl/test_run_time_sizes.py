@@ -1,22 +1,28 @@
 """One compiled variant must serve every size, and give what `reference` gives for whole numbers."""
 
-import zlib
-from dataclasses import replace
-
 import numpy as np
 import pytest
+from onnx import helper, numpy_helper
 
 import armlite
-from armlite.graph.tensor import Tensor
-from armlite.testing.case import Builder, Values
+from armlite import ops
 from armlite.testing.comparison import assert_close
 from armlite.testing.graph_cases import GRAPH_CASES
 from armlite.testing.operator_cases import OPERATOR_CASES
+from support import onnx_files
+from support.networks import RELU, load_on
+from support.resized import Resized, at_small_sizes, expected_of, free_sizes
 
 pytestmark = pytest.mark.opencl
 
-TARGETS = ("cpu", "mali", "adreno")
+TARGETS = ("cpu", "mali", "adreno", "desktop")
 QUICK_GRAPHS = ("inverted_residuals", "branches_that_meet_in_a_concat")
+QUICK_WHEN_SMALL = {
+    ("Reduce-sum-last", "cpu"),
+    ("Pad-value", "mali"),
+    ("Scatter-elements", "cpu"),
+    ("output_is_also_reduced", "adreno"),
+}
 
 
 @pytest.fixture(scope="module")
@@ -25,65 +31,9 @@ def runtime():
         yield runtime
 
 
-class Resized(Builder):
-    """Gives an input the size `sizes[n]` wherever its case has the size n.
-
-    Beside its `network` it builds an `open` one, in which those sizes have names.
-    """
-
-    def __init__(self, case, sizes):
-        super().__init__(zlib.crc32(case.name.encode()))
-        self.open, self.ops, self._sizes, self._twins = armlite.Network(), [], sizes, {}
-        results = case.body(self)
-        for index, tensor in enumerate(results if isinstance(results, tuple) else (results,)):
-            self.network.output(f"y{index}", tensor)
-            self.open.output(f"y{index}", self._twin(tensor))
-
-    def tensor(self, operand):
-        values = Values(operand) if isinstance(operand, tuple) else operand
-        if isinstance(values, Tensor) or values.constant:
-            return super().tensor(values)
-        shape = tuple(self._sizes.get(size, size) for size in values.shape)
-        x = super().tensor(replace(values, shape=shape))
-        named = tuple(f"n{size}" if size in self._sizes else size for size in values.shape)
-        self._twins[x] = self.open.input(x.name, named, values.dtype)
-        self.open.output(f"{x.name} afterwards", self._twins[x])
-        return x
-
-    def __call__(self, op, *operands):
-        inputs = list(map(self.tensor, operands))
-        made, twins = self.network.add(op, *inputs), self.open.add(op, *map(self._twin, inputs))
-        self._twins.update(zip(made, twins, strict=True) if op.output_count > 1 else {made: twins})
-        self.ops.append((op, [x.info.shape for x in inputs if x.is_constant]))
-        return made
-
-    def feed(self):
-        random = np.random.default_rng(1)
-        return {name: values.draw(random) for name, values in self.inputs.items()}
-
-    def _twin(self, tensor):
-        if tensor not in self._twins:
-            self._twins[tensor] = self.open.constant(tensor.data)
-        return self._twins[tensor]
-
-
-def free_sizes(case):
-    """Those of its inputs' sizes that may be larger, with the same operators and constants."""
-    original = Resized(case, {})
-
-    def is_free(size):
-        try:
-            return all(Resized(case, {size: size + n}).ops == original.ops for n in (1, 14))
-        except armlite.ArmliteError:
-            return False
-
-    present = {size for values in original.inputs.values() for size in values.shape}
-    return list(filter(is_free, sorted(present - {0, 1})))
-
-
-def trials():
-    """The quick ones are the first case of each operator, on the targets in turn."""
-    cases = [c for c in OPERATOR_CASES if not c.name.startswith(("NonMax", "Detection"))]
+def trials(quick_cases=None):
+    """The quick ones are the first case of each operator, on the targets in turn, unless given."""
+    cases = [c for c in OPERATOR_CASES if not c.name.startswith(("NonMax", "Detection", "Unique"))]
     seen = set()
     for case in filter(free_sizes, (*cases, *GRAPH_CASES)):
         family, is_graph = case.name.split("-")[0], case in GRAPH_CASES
@@ -91,7 +41,9 @@ def trials():
         seen.add(family)
         # A layer alone has no tensor for an image, so it runs on Adreno as on Mali.
         for index, target in enumerate(TARGETS if is_graph else TARGETS[:2]):
-            quick = is_new and (is_graph or len(seen) % 2 == index)
+            quick = is_new and (target != "desktop" if is_graph else len(seen) % 2 == index)
+            if quick_cases is not None:
+                quick = (case.name, target) in quick_cases
             marks = () if quick else pytest.mark.slow
             yield pytest.param(case, target, id=f"{case.name}-{target}", marks=marks)
 
@@ -101,11 +53,6 @@ def load(runtime, network, target, **options):
     return runtime.load(
         runtime.optimize(network, backends=["opencl"], backend_options=given, **options)
     )
-
-
-def expected_of(runtime, network, feed):
-    with runtime.load(runtime.optimize(network, backends=["reference"])) as model:
-        return model.run(feed)
 
 
 @pytest.mark.parametrize(("case", "target"), list(trials()))
@@ -126,5 +73,126 @@ def test_a_case_runs_at_other_sizes_with_one_variant(runtime, case, target):
             feed = fixed.feed()
             assert_close(model.run(feed), expected_of(runtime, fixed.network, feed))
         assert {record.backend for record in model.placement} == {"opencl"}
-        (variant,) = model._executable.variants
-        assert variant.segment.symbols is not None
+        variants = model._executable.variants
+        assert all(variant.segment.symbols for variant in variants)
+        # There, a convolution's row of padding is a constant as long as the input's channels.
+        assert len(variants) == 1 or (target == "cpu" and case.name.startswith("Conv2d-computed"))
+
+
+@pytest.mark.parametrize(("case", "target"), list(trials(QUICK_WHEN_SMALL)))
+def test_a_case_runs_at_sizes_1_and_0(runtime, case, target):
+    free = free_sizes(case)
+    larger = [Resized(case, {size: size + more for size in free}) for more in (1, 0)]
+    with load(runtime, larger[0].open, target) as model:
+        for fixed in (*larger, *at_small_sizes(runtime, case, free), larger[1]):
+            feed = fixed.feed()
+            if not is_image_of_nothing(fixed):
+                assert_close(model.run(feed), expected_of(runtime, fixed.network, feed))
+        assert {record.backend for record in model.placement} <= {"opencl"}
+
+
+def is_image_of_nothing(fixed):
+    """Only `reference` makes a window's padding into a result."""
+    return any(
+        hasattr(layer.op, "windows") and layer.outputs[0].info.size > 0 == layer.inputs[0].info.size
+        for layer in fixed.network.layers
+    )
+
+
+def on(target, **options):
+    return {"backend_options": {"opencl": {"target": target, **options}}}
+
+
+def floats(*shape):
+    return np.random.default_rng(shape).uniform(-1, 1, shape).astype(np.float32)
+
+
+def convolutions():
+    """Three convolutions on images of any size."""
+    network = armlite.Network()
+
+    def convolve(x, side, inputs, outputs):
+        weights = network.constant(floats(outputs, side, side, inputs) / side)
+        return network.add(ops.Conv2d(padding="same"), x, weights)
+
+    x = convolve(network.input("x", (1, "height", "width", 3)), 3, 3, 8)
+    network.output("y", convolve(network.add(RELU, convolve(x, 3, 8, 8)), 1, 8, 4))
+    return network
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_new_sizes_take_no_compile_and_no_weights(runtime, target):
+    network = convolutions()
+    with load(runtime, network, target) as model:
+        constants = set()
+        # The last two outgrow the room that the second was given, each on one side.
+        for sides in [(6, 5), (4, 7), (1, 1), (9, 2), (2, 13), (3, 200), (150, 3)]:
+            feed = {"x": floats(1, *sides, 3)}
+            assert_close(model.run(feed), expected_of(runtime, network, feed))
+            constants.add(model.memory.constant_bytes)
+        assert len(model._executable.variants) == 2
+        assert max(constants) < 1.1 * min(constants)
+        assert any(e.factory == "opencl.image" for e in model.edges) == (target == "adreno")
+
+
+@pytest.mark.parametrize("target", ["cpu", "mali"])
+@pytest.mark.parametrize(
+    ("scale", "attributes"),
+    [
+        (2, {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}),
+        (2, {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "ceil"}),
+        (4, {}),
+        (1.5, {"mode": "linear"}),
+    ],
+)
+def test_a_resize_follows_its_input(tmp_path, target, scale, attributes):
+    x, y = (helper.make_tensor_value_info(n, 1, (1, 2, None, None)) for n in "xy")
+    scales = numpy_helper.from_array(np.float32([1, 1, scale, scale]), "scales")
+    node = helper.make_node("Resize", ["x", "", "scales"], ["y"], **attributes)
+    graph, path = helper.make_graph([node], "resize", [x], [y], [scales]), tmp_path / "model.onnx"
+    opsets = [helper.make_opsetid("", 17)]
+    path.write_bytes(
+        helper.make_model(graph, opset_imports=opsets, ir_version=8).SerializeToString()
+    )
+    oracle = onnx_files.oracle(path)
+    with load_on("opencl", path, **on(target)) as model:
+        for sides in [(6, 4), (4, 8), (2, 2), (10, 6), (2, 14)]:
+            feed = {"x": floats(1, 2, *sides)}
+            assert_close(model.run(feed), {"y": oracle(feed)[0]})
+        assert len(model._executable.variants) == 2
+
+
+@pytest.mark.parametrize("target", ["cpu", "mali"])
+def test_growing_state_is_not_copied_onto_itself(target):
+    network = armlite.Network()
+    new = network.add(RELU, network.input("x", (1, 8)))
+    grown = network.add(ops.Concat(axis=0), network.input("past", ("length", 8)), new)
+    network.output("present", grown)
+    network.output("y", network.add(ops.Reduce(kind="sum", axes=0), grown))
+    with load_on("opencl", network, state={"past": "present"}, **on(target)) as model:
+        rows = floats(40, 1, 8)
+        for count, x in enumerate(rows, 1):
+            assert_close(model.run(x), {"y": np.maximum(rows[:count, 0], 0).sum(axis=0)})
+        copies = [event for event in model.profile(rows[0]) if event.name.startswith("copy_")]
+        assert len(copies) == 1
+
+
+def test_a_profile_is_of_the_present_sizes(runtime):
+    network = convolutions()
+    with load(runtime, network, "mali") as model:
+        for sides in [(6, 5), (4, 7)]:
+            model.run(floats(1, *sides, 3))
+        events = model.profile(floats(1, 9, 2, 3))
+        assert sum(event.name.startswith("convolution") for event in events) == 3
+        assert all(event.seconds > 0 for event in events)
+
+
+def test_a_tuner_times_the_usual_sizes_and_its_winners_serve_all(runtime, tmp_path):
+    network, file = convolutions(), tmp_path / "tuning.json"
+    shapes = {"x": armlite.ShapeRange((1, 1, 1, 3), (1, 8, 8, 3), (1, 16, 16, 3))}
+    options = on("adreno", tuning="rapid", tuning_file=file)
+    with load_on("opencl", network, shapes=shapes, **options) as model:
+        for sides in [(8, 8), (1, 1), (16, 3)]:
+            feed = {"x": floats(1, *sides, 3)}
+            assert_close(model.run(feed), expected_of(runtime, network, feed))
+    assert "~8" in file.read_text()

@@ -8,6 +8,7 @@ from armlite_backends.opencl.elementwise import KINDS, kind_name
 from armlite_backends.opencl.lowering import (
     bounds,
     convolution,
+    empty,
     indexing,
     matmul,
     movement,
@@ -18,12 +19,9 @@ from armlite_backends.opencl.lowering.group import Group
 
 
 def _check(layer: Layer) -> str | None:
-    from_nothing = any(t.info.size == 0 for t in layer.inputs) and layer.outputs[0].info.size > 0
-    if from_nothing and not isinstance(layer.op, ops.Concat):
-        return "it does not compute a result from an empty input"
     if layer.op.elementwise and kind_name(layer) not in KINDS:
         return f"it has no expression for {kind_name(layer)!r}"
-    return bounds.refusal(layer) or indexing.refusal(layer)
+    return empty.refusal(layer) or bounds.refusal(layer) or indexing.refusal(layer)
 
 
 _FUNCTIONS: dict[type[ops.Op], Callable[[Group, Layer], None]] = {

@@ -30,7 +30,7 @@ def _counts(layer: Layer) -> Iterator[tuple[str, int]]:
     op, x, y = layer.op, layer.inputs[0].info, layer.outputs[0].info
     for tensor in (*layer.inputs, *layer.outputs):
         yield "the size of a tensor", tensor.info.size
-    if not y.size:
+    if not (y.size and x.size):
         return
     if isinstance(op, _PACKED):
         channels, weights = y.shape[-1], layer.inputs[1].info.size

@@ -58,7 +58,7 @@ def reduce_axes(group: Group, layer: Layer, kind: str, axes: Sequence[int]) -> N
         lanes=group.target.lanes(group, items, count, adjacent=along_channels),
         adjacent_lanes=along_channels,
         kind=kind,
-        identity=_identity(kind, dtype),
+        identity=identity(kind, dtype),
         along_channels=along_channels,
         kept=kernel.terms("kept", [shape[a] for a in kept], [steps[a] for a in kept]),
         reduced=kernel.terms("reduced", [shape[a] for a in reduced], [steps[a] for a in reduced]),
@@ -141,7 +141,7 @@ def non_zero(group: Group, layer: Layer) -> None:
         )
 
 
-def _identity(kind: str, dtype: np.dtype[Any]) -> float:
+def identity(kind: str, dtype: np.dtype[Any]) -> float:
     if kind not in ("max", "min"):
         return 1 if kind == "prod" else 0
     if dtype.kind == "f":

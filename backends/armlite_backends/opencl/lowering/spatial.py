@@ -1,6 +1,7 @@
 """Lowering for pooling and resizing."""
 
 import functools
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,10 @@ from armlite_backends.opencl.lowering.group import Group
 from armlite_backends.opencl.lowering.kernel import Kernel
 from armlite_backends.opencl.lowering.operands import ceil_div
 from armlite_backends.opencl.lowering.products import is_padded
-from armlite_backends.opencl.sizes import is_symbolic, same, varies
+from armlite_backends.opencl.sizes import is_symbolic, same, usual, varies
+
+_EXACT_IN_FLOAT32 = 2**23  # Up to here, the centre of a pixel is.
+_MOST_REPEATS = 64
 
 
 def pooling2d(group: Group, layer: Layer) -> None:
@@ -66,12 +70,36 @@ def resize(group: Group, layer: Layer) -> None:
         )
 
     kernel, axes = _per_vector(group, layer, "resize", "int32" if op.kind == "bilinear" else None)
-    kernel.operand("sources", samples(0, TensorInfo((rows + columns, 2), "int32")), width=2)
+    repeats = [_repeats(op, plane, axis) for axis in (0, 1)] if follows else [0]
+    if all(repeats):  # Then a new size needs no new table.
+        kernel.sizes(y_repeats=repeats[0], x_repeats=repeats[1])
+    else:
+        kernel.operand("sources", samples(0, TensorInfo((rows + columns, 2), "int32")), width=2)
     if op.kind == "bilinear":
         shares = TensorInfo((rows + columns,), "float32" if x.dtype.kind == "f" else "int32")
         kernel.operand("shares", samples(1, shares), width=1, channels=1)
     kernel.sizes(y_input=height, x_input=width, y_output=rows, x_output=columns)
     group.launch(kernel, axes, work=16, kind=op.kind, epilogue=group.epilogue(kernel))
+
+
+def _repeats(op: ops.Resize, x: TensorInfo, axis: int) -> int:
+    """How often each pixel is repeated along an axis, if that is all that happens at any size.
+
+    Only for a power of two: every position is then exact, so one small case shows the pattern.
+    """
+    size, target = x.shape[1 + axis], op.size[axis]
+    count = usual(target) // max(usual(size), 1)
+    if op.kind != "nearest" or op.coordinates == "align_corners" or count.bit_count() != 1:
+        return 0
+    factor: Any = count if op.factors is None else op.factors[axis]
+    top, bottom = getattr(factor, "parts", (factor, 1))
+    is_count = top == count if type(top) is float else same(top, count * bottom)
+    if count > _MOST_REPEATS or not (is_count and same(target, count * size)):
+        return 0
+    small = replace(op, size=(3 * count,) * 2, factors=op.factors and (float(count),) * 2)
+    sources = small.samples(x.with_shape((1, 3, 3, 1)), axis)[0]
+    is_plain = np.array_equal(sources, np.arange(3 * count) // count)
+    return count if is_plain and target < _EXACT_IN_FLOAT32 else 0
 
 
 @functools.lru_cache(maxsize=16)

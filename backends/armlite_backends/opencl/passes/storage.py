@@ -10,7 +10,7 @@ from armlite_backends.opencl.lowering.bounds import INDEX_LIMIT
 from armlite_backends.opencl.lowering.setting import Setting
 from armlite_backends.opencl.memory.padded import padded_info
 from armlite_backends.opencl.passes.fusion import head, takes_epilogue
-from armlite_backends.opencl.sizes import common_power, same, same_shape, varies
+from armlite_backends.opencl.sizes import common_power, is_symbolic, same, same_shape, varies
 
 # OpenCL promises eight images for a kernel to write.
 _MOST_WRITTEN_IMAGES = 8
@@ -42,7 +42,8 @@ def choose_images(
         if head(part) in able
         and tensor not in leaving
         and (tensor.info.rank, tensor.info.dtype.kind) == (4, "f")
-        and not varies(tensor.info.size)  # An image cannot lie in the memory of a range.
+        # Each shape of a `Varying` is loaded anew, and must find all its memory in the arena.
+        and (is_symbolic(tensor.info.size) or not varies(tensor.info.size))
         and setting.fits_image(tensor.info)
         and all(read_as_image(tensor, reader) for reader in view.readers(tensor))
     }

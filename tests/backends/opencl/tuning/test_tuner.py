@@ -409,5 +409,6 @@ def test_engines_in_one_runtime_each_keep_their_winners(clock):
     with armlite.Runtime() as runtime:
         for model in [runtime.load(engine) for engine in engines]:
             model.run(X[:3])
-            (layer,) = model._residents.latest.state.graph.layers
+            (variant,) = model._executable.variants
+            (layer,) = variant.specialization.state.graph.layers
             assert groups(layer.op.payload.launches) == [32]
