@@ -98,6 +98,15 @@ def check(model, feeds, backend="reference", steps=0):
     assert_close(run(model, feeds, backend), oracle(model)(feeds), steps)
 
 
+def check_runs(model, runs, backend="reference"):
+    """One loaded model, on that backend alone, for each of the feeds in turn."""
+    expected = oracle(model)
+    with armlite.load(_source(model), backends=[backend]) as loaded:
+        for feeds in runs:
+            assert_close(loaded.run(feeds).values(), expected(feeds))
+        assert {record.backend for record in loaded.placement} == {backend}
+
+
 def check_node(op_type, *operands, backend="reference", steps=0, **keywords):
     check(*one_node(op_type, *operands, **keywords), backend, steps)
 
