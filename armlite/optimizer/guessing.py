@@ -17,13 +17,19 @@ _MOST_SMALL, _LAST_CONDITIONS, _MOST_PAIRED = 1100, 6, 4
 def better_values(symbols: Symbols, least: Sequence[int]) -> Iterator[list[int]]:
     """`least` is the smallest value of each symbol."""
     conditions, old = list(symbols.conditions), [traced(size) for size in symbols.given]
+
+    def breaking(condition: str, kept: Sequence[str]) -> list[int] | None:
+        tests = [*kept, f"not {condition}"]
+        changes = _changes(old, symbols.behind(condition), _numbers_in(tests))
+        allowed = (values for values in changes if all(map(int.__ge__, values, least)))
+        return next(filter(symbols.tester(tests), allowed), None)
+
     for count in reversed(range(len(conditions))[-_LAST_CONDITIONS:]):
-        tests = [*conditions[:count], f"not {conditions[count]}"]
-        involved, accepts = symbols.behind(conditions[count]), symbols.tester(tests)
-        for values in _changes(old, involved, _numbers_in(tests)):
-            if all(map(int.__ge__, values, least)) and accepts(values):
-                yield values
-                break
+        found = breaking(conditions[count], conditions[:count])
+        if found is None and count == len(conditions) - 1:  # An earlier one may be no demand.
+            found = breaking(conditions[count], [])
+        if found is not None:
+            yield found
 
 
 def _numbers_in(tests: Sequence[str]) -> list[int]:

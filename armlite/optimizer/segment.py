@@ -61,6 +61,7 @@ class Expected(NamedTuple):
     """What a segment takes a value to be."""
 
     kind: Hashable
+    """None if there must be no such value."""
     sizes: tuple[int | None, ...] = ()
     """None stands for a symbol."""
     has_symbols: bool = False
@@ -68,7 +69,9 @@ class Expected(NamedTuple):
     content: bytes | None = None
 
 
-def kind_of(value: Value | tuple[Value, ...]) -> Hashable:
+def kind_of(value: Value | tuple[Value, ...] | None) -> Hashable:
+    if value is None:
+        return None
     if isinstance(value, tuple):
         return "sequence"
     return value.constant or (value.info.dtype, len(value.info.shape), value.known is not None)
@@ -138,8 +141,8 @@ class Segment:
         """The values of its symbols, or None if it was traced for other kinds of values."""
         numbers: list[int] = []
         for key, (kind, sizes, has_symbols, content) in self.expected.items():
-            value = scope.get(key)
-            if value is None or kind_of(value) != kind:
+            value: Any = scope.get(key)
+            if kind_of(value) != kind:
                 return None
             if not isinstance(kind, tuple):
                 continue

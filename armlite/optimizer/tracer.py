@@ -206,7 +206,9 @@ class Tracer(Expansion):
         if number not in self._answered or self._attempts:
             raise Cut(effect, operands, number)
         keys = (answer_key(number, index) for index in itertools.count())
-        return [self._given(key) for key in itertools.takewhile(self._scope.__contains__, keys)]
+        found = list(itertools.takewhile(self._scope.__contains__, keys))
+        self._expected[answer_key(number, len(found))] = Expected(None)  # Their count may vary.
+        return list(map(self._given, found))
 
     def attempt(self, write: Callable[[], _T | None]) -> _T | None:
         count, spent, effects = len(self.layers), self.budget.layers, self._effects
