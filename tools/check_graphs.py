@@ -5,10 +5,13 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 
+import onnx
+
 import run_oclgrind
+from differential import programs
 from differential.generator import generate
 from differential.shrinking import shrink
-from differential.trials import Trials, ways
+from differential.trials import Trials, program_ways, ways
 
 
 def check(trials: Trials, seeds: Iterable[int], *, only: str = "") -> Iterator[str]:
@@ -25,6 +28,15 @@ def check(trials: Trials, seeds: Iterable[int], *, only: str = "") -> Iterator[s
         yield f"seed {seed} fails on {way} and {len(faults) - 1} more: {text}\n{small}\n"
 
 
+def check_programs(trials: Trials, seeds: Iterable[int], *, only: str = "") -> Iterator[str]:
+    for seed in seeds:
+        program = programs.generate(seed)
+        chosen = [way for way in program_ways(seed) if only in str(way)]
+        for way, text in trials.program_faults(program, chosen)[:1]:
+            shown = onnx.printer.to_text(program.model.graph)
+            yield f"program {seed} fails on {way}: {text}\n{shown}\n"
+
+
 def _announced(seeds: range) -> Iterator[int]:
     """A driver can end the process, and the last number shown is then the seed that did it."""
     for seed in seeds:
@@ -37,6 +49,9 @@ def main() -> None:
     parser.add_argument("first", type=int, nargs="?", default=0, help="the first seed")
     parser.add_argument("end", type=int, nargs="?", default=2000, help="the seed to stop before")
     parser.add_argument("--only", default="", help="only the ways to run with this in their name")
+    parser.add_argument(
+        "--programs", action="store_true", help="draw open and computed sizes, branches and loops"
+    )
     parser.add_argument("--oclgrind", action="store_true", help="check bounds and races as well")
     parser.add_argument("--planner", default="greedy", help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -49,8 +64,9 @@ def main() -> None:
     failed = 0
     with closing(Trials(options.planner)) as trials:
         print(f"on {trials.device}")
-        for report in check(
-            trials, _announced(range(options.first, options.end)), only=options.only
+        seeds = _announced(range(options.first, options.end))
+        for report in (check_programs if options.programs else check)(
+            trials, seeds, only=options.only
         ):
             failed += 1
             print(report, flush=True)

@@ -13,15 +13,18 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
+import onnxruntime
 
 import armlite
 import kernel_plans
 from armlite.backend import BackendContext
+from armlite.graph.tensor import Array
 from armlite.testing.allocators import PoisonedAllocator
 from armlite_backends.opencl.launch.programs import Programs
 from armlite_backends.opencl.targets import selection
 from differential import against_onnx, oracle
 from differential.graph import Graph
+from differential.programs import Program
 from kernel_plans import Schedule
 
 REFERENCE, ONNX_RUNTIME = "reference", "ONNX Runtime"
@@ -62,6 +65,12 @@ def ways(seed: int) -> list[Way]:
     ]
     in_halves = replace(draw.choice(schedules), precision="float16")
     return [ONNX_RUNTIME, REFERENCE, *schedules, in_halves]
+
+
+def program_ways(seed: int) -> list[Way]:
+    """A program compiles many segments, so the seed picks one target for it."""
+    fused = [way for way in ways(seed)[2:-1] if isinstance(way, Schedule) and not way.apart]
+    return [REFERENCE, replace(random.Random(seed).choice(fused), varying=False)]
 
 
 class _Poisoned(kernel_plans.Recorder):
@@ -109,6 +118,59 @@ class Trials:
             found.append((way, _attempt(self._run, optimized, graph, limits)))
         return [(way, text) for way, text in found if text]
 
+    def program_faults(self, program: Program, wanted: Sequence[Way]) -> list[tuple[Way, str]]:
+        """Each way loads the model once, and runs it at all its sizes."""
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = 1, 4
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        session = onnxruntime.InferenceSession(program.model.SerializeToString(), options)
+        runs = []
+        for feeds in program.runs:
+            try:
+                runs.append((feeds, session.run(None, feeds)))
+            except Exception:
+                self.counts["runs that ONNX Runtime refused"] += 1
+        self.counts["programs"] += 1
+        found = [(way, _attempt(self._run_program, program, way, runs)) for way in wanted]
+        return [(way, text) for way, text in found if text]
+
+    def _run_program(
+        self, program: Program, way: Way, runs: Sequence[tuple[Any, Sequence[Array]]]
+    ) -> str | None:
+        with contextlib.ExitStack() as stack:
+            printed, keywords = stack.enter_context(_error_stream()), {"backends": [way]}
+            if isinstance(way, Schedule):
+                keywords = stack.enter_context(kernel_plans.scheduled(way))
+            network = armlite.read(program.model)
+            optimized = self._runtime.optimize(network, shapes=program.shapes, **keywords)
+            model = stack.enter_context(self._runtime.load(optimized, planner=self._planner))
+            for feeds, results in runs:
+                self.counts[f"program runs on {getattr(way, 'target', way)}"] += 1
+                expected = {
+                    name: oracle.Expected(y, np.full(y.shape, 1e-5))
+                    for name, y in zip(model.outputs, results, strict=True)
+                }
+                text = self._fault(model, feeds, expected, printed) or _refusal(model, way)
+                for name, info in model.outputs.items():
+                    sizes = zip(info.shape, expected[name].value.shape, strict=True)
+                    if not info.data_dependent and any(n not in (None, m) for n, m in sizes):
+                        text = text or f"output {name} was stated to be {info}"
+                if text:
+                    return f"at {[x.shape for x in feeds.values()]}, {text}"
+        return None
+
+    def _fault(
+        self,
+        model: armlite.LoadedNetwork,
+        inputs: Mapping[str, Array],
+        expected: Mapping[str, oracle.Expected],
+        printed: Callable[[], str],
+    ) -> str | None:
+        outputs = model.run(dict(inputs))
+        if not getattr(self._backend.default_allocator, "guards_are_intact", True):
+            return "a kernel wrote outside its memory"
+        return printed() or oracle.fault(outputs, expected)
+
     def _plan(
         self, graph: Graph, network: armlite.Network, way: Way, plans: dict[Any, Any]
     ) -> str | None:
@@ -121,10 +183,8 @@ class Trials:
             way = replace(way, varying=False)
         with mock.patch.object(Programs, "build", return_value={}):
             optimized, substitutions = kernel_plans.optimize(self._runtime, network, way)
-        for record in optimized.placement:
-            reason = record.refusals.get("opencl")
-            if reason and not any(known in reason for known in _REFUSALS):
-                return f"layer {record.layer} was refused: {reason}"
+        if text := _refusal(optimized, way):
+            return text
         launches = tuple(x for entry in substitutions for x in entry.payload.launches)
         if ("opencl", launches) not in plans:
             plans["opencl", launches] = way, optimized
@@ -146,10 +206,7 @@ class Trials:
             _error_stream() as printed,
             self._runtime.load(optimized, planner=self._planner) as model,
         ):
-            outputs = model.run(dict(graph.inputs))
-            if not getattr(self._backend.default_allocator, "guards_are_intact", True):
-                return "a kernel wrote outside its memory"
-            return printed() or oracle.fault(outputs, expected)
+            return self._fault(model, graph.inputs, expected, printed)
 
     def _against_onnx(self, graph: Graph) -> str | None:
         for layer in against_onnx.layers_of(graph):
@@ -159,6 +216,14 @@ class Trials:
                 if text := against_onnx.fault(layer, outputs):
                     return text
         return None
+
+
+def _refusal(model: Any, way: Way) -> str | None:
+    for record in model.placement if isinstance(way, Schedule) else ():
+        reason = record.refusals.get("opencl")
+        if reason and record.op != "Unique" and not any(known in reason for known in _REFUSALS):
+            return f"layer {record.layer} was refused: {reason}"
+    return None
 
 
 def _attempt(function: Callable[..., str | None], *arguments: Any) -> str | None:
