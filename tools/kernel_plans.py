@@ -135,7 +135,7 @@ def scheduled(schedule: Schedule) -> Iterator[dict[str, Any]]:
 def optimize(
     runtime: armlite.Runtime, network: armlite.Network, schedule: Schedule
 ) -> tuple[armlite.OptimizedNetwork, list[Substitution]]:
-    network, shapes = _opened(network) if schedule.varying else (network, {})
+    network, shapes = opened(network) if schedule.varying else (network, {})
     Recorder.substitutions.clear()
     Recorder.loaded.clear()
     with scheduled(schedule) as keywords:
@@ -175,7 +175,7 @@ def launches(
     return tuple(launch for entry in substitutions for launch in entry.payload.launches)
 
 
-def _opened(network: armlite.Network) -> tuple[armlite.Network, dict[str, armlite.ShapeRange]]:
+def opened(network: armlite.Network) -> tuple[armlite.Network, dict[str, armlite.ShapeRange]]:
     """A copy whose inputs may be smaller on any axis but the last. Equal sizes vary together."""
     copy, shapes, inputs = armlite.Network(), {}, {}
     for name, info in network.inputs.items():
@@ -203,10 +203,10 @@ def _opened(network: armlite.Network) -> tuple[armlite.Network, dict[str, armlit
 
 def can_vary(runtime: armlite.Runtime, network: armlite.Network) -> bool:
     """Some cases fix their sizes, by a reshape or a constant."""
-    opened, shapes = _opened(network)
+    copy, shapes = opened(network)
     try:
         for ends in ({name: s.min for name, s in shapes.items()}, shapes):
-            runtime.optimize(opened, backends=["reference"], shapes=ends)
+            runtime.optimize(copy, backends=["reference"], shapes=ends)
     except armlite.ArmliteError:
         return False
     return any(shape.min != shape.max for shape in shapes.values())

@@ -1,4 +1,4 @@
-"""Cutting a graph down for as long as it still fails."""
+"""Cutting a graph down: to other sizes, or for as long as it still fails."""
 
 import functools
 import itertools
@@ -19,6 +19,19 @@ def shrink(graph: Graph, fails: Callable[[Graph], bool]) -> Graph:
         if smaller is None:
             return graph
         graph = smaller
+
+
+def resized(graph: Graph) -> Iterator[Graph]:
+    """Those that are valid with about half, 1 and 0 for each size that `kernel_plans` varies."""
+
+    def cut(x: Array, size: Callable[[int], int]) -> Array:
+        return np.array(x[(*(slice(size(n) if n > 2 else n) for n in x.shape[:-1]), ...)])
+
+    for size in (lambda n: n // 2 + 1, lambda n: 1, lambda n: 0):
+        other = replace(graph, inputs={name: cut(x, size) for name, x in graph.inputs.items()})
+        changed = any(x.shape != graph.inputs[name].shape for name, x in other.inputs.items())
+        if changed and _is_valid(other):
+            yield other
 
 
 def _is_valid(graph: Graph) -> bool:

@@ -25,6 +25,7 @@ from armlite_backends.opencl.targets import selection
 from differential import against_onnx, oracle
 from differential.graph import Graph
 from differential.programs import Program
+from differential.shrinking import resized
 from kernel_plans import Schedule
 
 REFERENCE, ONNX_RUNTIME = "reference", "ONNX Runtime"
@@ -116,7 +117,24 @@ class Trials:
             in_halves = isinstance(way, Schedule) and way.precision == "float16"
             limits = oracle.expect(graph, "float16") if in_halves else expected
             found.append((way, _attempt(self._run, optimized, graph, limits)))
+        varying = [way for way in wanted if isinstance(way, Schedule) and way.varying]
+        if varying and (others := list(resized(graph))):
+            way = random.Random(len(str(graph))).choice(varying)
+            found.append((way, _attempt(self._run_resized, graph, others, way)))
         return [(way, text) for way, text in found if text]
+
+    def _run_resized(self, graph: Graph, others: Sequence[Graph], way: Schedule) -> str | None:
+        """With no range, the second shape makes symbols of the sizes."""
+        network = kernel_plans.opened(graph.network())[0]
+        with _error_stream() as printed, kernel_plans.scheduled(way) as keywords:
+            optimized = self._runtime.optimize(network, **keywords)
+            with self._runtime.load(optimized, planner=self._planner) as model:
+                for sized in (others[0], graph, *others):
+                    self.counts["runs at other sizes"] += 1
+                    expected = oracle.expect(sized, way.precision)
+                    if text := self._fault(model, sized.inputs, expected, printed):
+                        return f"at {[x.shape for x in sized.inputs.values()]}, {text}"
+        return None
 
     def program_faults(self, program: Program, wanted: Sequence[Way]) -> list[tuple[Way, str]]:
         """Each way loads the model once, and runs it at all its sizes."""
@@ -151,7 +169,7 @@ class Trials:
                     for name, y in zip(model.outputs, results, strict=True)
                 }
                 text = self._fault(model, feeds, expected, printed) or _refusal(model, way)
-                for name, info in model.outputs.items():
+                for name, info in ({} if program.shapes else model.outputs).items():
                     sizes = zip(info.shape, expected[name].value.shape, strict=True)
                     if not info.data_dependent and any(n not in (None, m) for n, m in sizes):
                         text = text or f"output {name} was stated to be {info}"
