@@ -71,7 +71,7 @@ class Recorder(OpenCLBackend):
     """Keeps the substitutions that it makes, and the launches that are loaded."""
 
     substitutions: list[Substitution] = []
-    loaded: set[Launch] = set()
+    loaded: list[Launch] = []
     """A reshape that becomes a view of its input has a launch, which is never loaded."""
 
     def optimize_subgraph_view(self, context: OptimizeContext) -> OptimizationViews:
@@ -80,7 +80,7 @@ class Recorder(OpenCLBackend):
         return views
 
     def create_workload(self, context: WorkloadContext) -> Callable[[], None]:
-        self.loaded.update(context.payload.launches)
+        self.loaded += context.payload.launches
         return super().create_workload(context)
 
 

@@ -188,7 +188,9 @@ def _chosen_rows(write: _Writer, x: Matrix) -> Matrix:
     if style == 0:
         return write.resized(x, write("Compress", x.name, keep, axis=0))
     if style == 1:
-        return write.resized(x, write("GatherND", x.name, write("Transpose", write("NonZero", keep))))
+        return write.resized(
+            x, write("GatherND", x.name, write("Transpose", write("NonZero", keep)))
+        )
     _, firsts = write.many("Unique", 2, write("Add", column, 9.0))
     return write.resized(x, write("Gather", x.name, firsts))
 

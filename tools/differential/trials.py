@@ -18,6 +18,7 @@ import onnxruntime
 import armlite
 import kernel_plans
 from armlite.backend import BackendContext
+from armlite.graph.symbols import structure
 from armlite.graph.tensor import Array
 from armlite.testing.allocators import PoisonedAllocator
 from armlite_backends.opencl.launch.programs import Programs
@@ -87,7 +88,7 @@ class _Poisoned(kernel_plans.Recorder):
 class Trials:
     def __init__(self, planner: str) -> None:
         self.counts: Counter[str] = Counter()
-        self._planner = planner
+        self._planner, self._sources = planner, dict[str, str]()
         self._runtime = kernel_plans.open_runtime(_Poisoned)
         self._backend: Any = self._runtime._backends.require("opencl")
 
@@ -109,10 +110,10 @@ class Trials:
 
         # All is planned first, so that the driver gets one program for the graph.
         plans: dict[object, tuple[Way, armlite.OptimizedNetwork]] = {}
+        self._sources.clear()
         found = [(way, _attempt(self._plan, graph, network, way, plans)) for way in wanted]
-        sources = {x.name: x.source for work in plans for x in work[1] if x.function is None}
         with _error_stream():
-            self._backend._programs.build(sources)
+            self._backend._programs.build(self._sources)
         for way, optimized in plans.values():
             in_halves = isinstance(way, Schedule) and way.precision == "float16"
             limits = oracle.expect(graph, "float16") if in_halves else expected
@@ -195,7 +196,7 @@ class Trials:
         if way == ONNX_RUNTIME:
             return self._against_onnx(graph)
         if not isinstance(way, Schedule):
-            plans[way, ()] = way, self._runtime.optimize(network, backends=[way])
+            plans[way] = way, self._runtime.optimize(network, backends=[way])
             return None
         if way.varying and not kernel_plans.can_vary(self._runtime, network):
             way = replace(way, varying=False)
@@ -204,8 +205,9 @@ class Trials:
         if text := _refusal(optimized, way):
             return text
         launches = tuple(x for entry in substitutions for x in entry.payload.launches)
-        if ("opencl", launches) not in plans:
-            plans["opencl", launches] = way, optimized
+        if structure(launches) not in plans:
+            plans[structure(launches)] = way, optimized
+            self._sources.update((x.name, x.source) for x in launches if x.function is None)
             self.counts[f"runs on {way.target}{' apart' * way.apart}"] += 1
             self.counts["runs in float16 mode"] += way.precision == "float16"
             self.counts["runs with sizes as arguments"] += any(x.sizes for x in launches)
