@@ -26,8 +26,8 @@ RETURNED = """
     insight.profiling:Profile insight.report:UsedDevice memory.allocation:Allocation
     memory.allocation:AllocatorInfo memory.allocation:RuntimeAllocator memory.planner:Request
     memory.supplier:AllocatorStatistics optimizer.schedule:Edge optimizer.specialization:Placement
-    optimizer.support:SupportReport optimizer.support:Unsupported runtime.binding:Binding
-    runtime.workspace:MemoryReport
+    optimizer.support:SupportReport optimizer.support:Unsupported runtime.io.binding:Binding
+    runtime.arena:MemoryReport
 """.split()  # noqa: SIM905
 MADE_BY_ARMLITE = (
     "BackendCache|Layer|(Loaded|Optimized)Network|SubgraphView|Tensor|Varying|.*Context"

@@ -11,7 +11,7 @@ import numpy as np
 from armlite.backend.contexts import Workload, WorkloadContext
 from armlite.backend.patterns import Matcher, match_chains, matches
 from armlite.backend.views import Substitution
-from armlite.errors import require
+from armlite.errors import ArmliteError, require
 from armlite.graph.graph import Layer
 from armlite.graph.symbols import SizeValues
 from armlite.graph.tensor import Array, TensorInfo
@@ -76,18 +76,19 @@ def substitute_fusions(view: SubgraphView, fusions: Sequence[Fusion]) -> list[Su
 def checked_results(result: Any, infos: Sequence[TensorInfo]) -> list[Array]:
     """A function's result as arrays, once they are seen to be what the layer promises."""
     arrays = [np.asarray(r) for r in (result if isinstance(result, tuple | list) else (result,))]
-    require(len(arrays) == len(infos), f"it gave {len(arrays)} results for {len(infos)} outputs")
+    if len(arrays) != len(infos):
+        raise ArmliteError(f"it gave {len(arrays)} results for {len(infos)} outputs")
     for array, info in zip(arrays, infos, strict=True):
         fits = array.shape == info.shape or (
             info.data_dependent
             and array.ndim == info.rank
             and all(size <= bound for size, bound in zip(array.shape, info.shape, strict=True))
         )
-        require(
-            fits and array.dtype == info.dtype,
-            f"a result must have the shape and type of its output, {info}, "
-            f"not {array.dtype}{list(array.shape)}",
-        )
+        if not (fits and array.dtype == info.dtype):
+            raise ArmliteError(
+                f"a result must have the shape and type of its output, {info}, "
+                f"not {array.dtype}{list(array.shape)}"
+            )
     return arrays
 
 

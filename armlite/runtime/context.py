@@ -4,16 +4,16 @@ import weakref
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from armlite.backend import HandleFactory, Memory, TensorHandle
+from armlite.backend import HandleFactory, TensorHandle
 from armlite.errors import ArmliteError, blame, require
-from armlite.graph.graph import Computed, Graph, Guard, Origin, State
+from armlite.graph.graph import Graph, Origin, State
 from armlite.graph.host import Values
 from armlite.graph.limits import Budget
-from armlite.graph.tensor import Array, TensorInfo
+from armlite.graph.tensor import Shape, TensorInfo
 from armlite.memory.manager import Location
 from armlite.optimizer.recipe import Variant
 from armlite.optimizer.schedule import Slot
@@ -22,6 +22,7 @@ from armlite.optimizer.shapes import Shapes
 from armlite.runtime.arena import Arena
 from armlite.runtime.executable import Executable
 from armlite.runtime.host import RunHost
+from armlite.runtime.launch import Execute, Launch
 from armlite.runtime.program import Program
 from armlite.runtime.segments import LoadedSegment
 from armlite.runtime.state import first_shapes
@@ -30,7 +31,14 @@ from armlite.runtime.values import Cell, Cells, RunValue
 # The variants that are kept for one site. Inside a range they have no constants of their own.
 _KEPT, _KEPT_IN_RANGE = 8, 128
 
-Execute = Callable[[Program], object]
+
+class Repeat(NamedTuple):
+    """A run that was one launch. Until the context decides anew, the launch can serve again."""
+
+    launch: Callable[[], Launch | None]
+    """A weak reference, since a binding's launch holds the caller's memory."""
+    inputs: Sequence[tuple[str, Shape, np.dtype[Any]]] | None
+    """The arrays that it takes, unless it is tied to a binding's."""
 
 
 class Attached(Protocol):
@@ -39,7 +47,6 @@ class Attached(Protocol):
     inputs: dict[str, RunValue]
     moved: Mapping[Slot, Location]
     """The roots of the first segment that lie in the caller's memory."""
-    memories: Sequence[Memory]
     overlaps: bool
     """An input that is uploaded shares bytes with an output."""
 
@@ -68,6 +75,7 @@ class ExecutionContext:
         self.bindings: weakref.WeakSet[Attached] = weakref.WeakSet()
         self.latest: dict[Site, Variant] = {}
         """The variant that last ran at each site."""
+        self.repeat: Repeat | None = None
         self._in_arena: object = None
         self._checked: Shapes | None = None
         self._next_state: dict[str, RunValue] = {}
@@ -128,7 +136,7 @@ class ExecutionContext:
 
     def find(self, site: Site, scope: Scope) -> LoadedSegment:
         """The segment for these values, ready to run. One for whole numbers is the fastest."""
-        alike = self._segments[site]
+        alike, self.repeat = self._segments[site], None
         for loaded in alike:
             if loaded.accepts(scope):
                 break
@@ -167,7 +175,7 @@ class ExecutionContext:
     def close(self) -> None:
         for binding in list(self.bindings):
             binding.release()
-        segments, self.state = self.segments, {}
+        segments, self.state, self.repeat = self.segments, {}, None
         self._segments.clear()
         for loaded in segments:
             loaded.stop()
@@ -245,70 +253,29 @@ class ExecutionContext:
     def _run_segment(
         self, loaded: LoadedSegment, scope: Scope, ports: Attached | None
     ) -> dict[str, RunValue]:
-        """Upload, enqueue, download and wait. Returns the outputs that are not the caller's."""
+        """Returns the outputs that are not the caller's."""
         user = ports.attach(loaded) if ports else None
         if loaded.variant.specialization is None:
             return {}
-        moved, memories = (ports.moved, ports.memories) if ports else ({}, ())
-        made: dict[str, RunValue] = {}
+        moved, made = ports.moved if ports else {}, dict[str, RunValue]()
         if loaded.in_cells:
             cells = self._choose_cells(loaded, scope, made)
             moved = {**moved, **{root: cell.location for root, cell in cells.items()}}
-            memories = [*memories, *{cell.location.memory for cell in cells.values()}]
-        program, begun = loaded.program_for(moved, user or self), []
-        held: list[Array] = []  # A queued transfer must find its array still there.
-        try:
-            for memory in (*loaded.memories, *memories):
-                memory.begin_access()
-                begun.append(memory)
-            self._upload(loaded, program, scope, moved, held)
-            if ports and ports.overlaps:
-                program.wait()
-            self._execute(program)
-            is_whole = loaded.segment.is_whole
-            for name, handle in program.outputs.items():
-                is_callers = is_whole and name in self.executable.outputs
-                if not (is_callers or name in made):
-                    array = np.empty(handle.shape, handle.info.dtype)
-                    made[name] = RunValue.of(array)
-                    if array.size:
-                        handle.read(array)
-            if ports and is_whole:
-                ports.read(program.outputs, program.wait)
-        finally:
-            try:
-                program.wait()
-            finally:
-                for memory in begun:
-                    memory.end_access()
-        for name, value in made.items():
-            if isinstance(name, Guard) and value.array:
-                raise ArmliteError(name.message, layer=name.layer)
-            if isinstance(name, State):
-                self._next_state[name] = value
-        return made
-
-    def _upload(
-        self,
-        loaded: LoadedSegment,
-        program: Program,
-        scope: Scope,
-        moved: Mapping[Slot, Location],
-        held: list[Array],
-    ) -> None:
-        content = (loaded, loaded.sizes and loaded.sizes.version)
+        launch, reader = loaded.launch_for(moved, user or self), None
+        inputs = {name: self._input(loaded, name, scope).fetch() for name in launch.uploads}
+        content, tables = (loaded, loaded.sizes and loaded.sizes.version), []
         if self._in_arena != content:
-            self._in_arena = None
-            for slot, array in loaded.tables():
-                held.append(array)
-                if array.size:
-                    program.handles[slot].write(array)
-            self._in_arena = content
-        for name, slot in loaded.schedule.inputs.items():
-            if slot not in moved and not isinstance(name, Computed):
-                held.append(self._input(loaded, name, scope).fetch())
-                if held[-1].size:
-                    program.handles[slot].write(held[-1])
+            self._in_arena, tables = None, loaded.tables()
+        if loaded.segment.is_whole:
+            reader = ports
+        for name, array in launch.run(inputs, self._execute, reader, tables).items():
+            made[name] = RunValue.of(array)
+        self._in_arena = content
+        if loaded.is_stateless_whole:
+            given = [(name, value.shape, value.info.dtype) for name, value in scope.items()]
+            self.repeat = Repeat(weakref.ref(launch), None if moved else given)
+        self._next_state.update((n, value) for n, value in made.items() if isinstance(n, State))
+        return made
 
     def _input(self, loaded: LoadedSegment, name: str, scope: Scope) -> RunValue:
         if not isinstance(name, State):

@@ -24,14 +24,15 @@ from armlite.reporting import Recorder, Reporting
 from armlite.runtime.arena import MemoryReport
 from armlite.runtime.backends import Backends
 from armlite.runtime.background import Background
-from armlite.runtime.context import Execute, ExecutionContext
+from armlite.runtime.context import ExecutionContext
 from armlite.runtime.executable import Executable
 from armlite.runtime.forking import FORKED, is_held
 from armlite.runtime.io.binding import Binding
 from armlite.runtime.io.buffers import snapshot
 from armlite.runtime.io.converters import Converters
 from armlite.runtime.io.output_allocator import OutputAllocator, OutputBlocks
-from armlite.runtime.io.ports import Ports
+from armlite.runtime.io.ports import Ports, run_again
+from armlite.runtime.launch import Execute
 from armlite.runtime.pool import ContextPool
 from armlite.runtime.program import Program
 
@@ -129,7 +130,13 @@ class LoadedNetwork:
         The results belong to the caller. Those named in `outputs` are written into the buffers
         given there, and the others into new arrays or into blocks from `output_allocator`.
         """
-        return self._in_turn(lambda context: self._run(context, inputs, outputs, output_allocator))
+
+        def work(context: ExecutionContext) -> dict[str, Any]:
+            is_plain = outputs is None and output_allocator is None
+            results = is_plain and context.repeat and run_again(context.repeat, inputs)
+            return results or self._run(context, inputs, outputs, output_allocator)
+
+        return self._in_turn(work)
 
     def run_async(self, inputs: Any) -> Future[dict[str, Any]]:
         """Start a run on a copy of the inputs, so the caller may change them straight away.
@@ -236,7 +243,8 @@ class LoadedNetwork:
     def _take_turn(
         self, work: Callable[[ExecutionContext], _T], context: ExecutionContext | None, queued: bool
     ) -> _T:
-        require(not self._pool.is_mine, "a network cannot be used from inside its own run")
+        if self._pool.is_mine:
+            raise ArmliteError("a network cannot be used from inside its own run")
         if self._runtime._abandoned:
             raise ArmliteError(FORKED)
         if self._in_order and self._background.unfinished and not queued:

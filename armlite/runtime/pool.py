@@ -51,11 +51,12 @@ class ContextPool:
 
     def give_back(self) -> None:
         me = threading.get_ident()
-        self._waiting.pop(me, None)
         for context in self.contexts:
             if self._holders.get(context) == me:
                 del self._holders[context]
-        self._wake()
+        if self._waiting:
+            self._waiting.pop(me, None)
+            self._wake()
 
     def close(self) -> None:
         """Give no more turns, and wait for those that are being had."""

@@ -25,12 +25,13 @@ from armlite.reporting import failed_to_release, warn
 from armlite.runtime.arena import Arena, Home, Layout
 from armlite.runtime.constants import Claim
 from armlite.runtime.executable import Executable
+from armlite.runtime.launch import Launch
 from armlite.runtime.program import Program
 from armlite.runtime.room import Room
 
 _NOTHING = Schedule(inputs={}, outputs={}, steps=(), edges=())
 _SMALL_BYTES = 512  # Such a value goes through the host, which mostly wants to see it anyway.
-_KEPT_PROGRAMS = 8
+_KEPT_LAUNCHES = 8
 _T = TypeVar("_T")
 _network_ids = itertools.count(1)
 
@@ -55,13 +56,17 @@ class LoadedSegment:
             self.schedule = share_in_place(self.schedule, executable.candidates)
         self.in_cells = self._roots_in_cells()
         self.appends = self._safe_appends()
+        ports = (*self.schedule.inputs, *self.schedule.outputs)
+        self.is_stateless_whole = self.segment.is_whole and not (
+            executable.state or any(isinstance(name, State) for name in ports)
+        )
         self.program: Program | None = None
         self.locations: dict[Slot, Location] = {}
         self.memories: list[Memory] = []
         self.plan: _Plan | None = None
-        self.users: weakref.WeakKeyDictionary[object, dict[Hashable, Program]]
+        self.users: weakref.WeakKeyDictionary[object, dict[Hashable, Launch]]
         self.users = weakref.WeakKeyDictionary()
-        """The programs that were made for each one's memory."""
+        """The launches that were made for each one's memory."""
         self._lifetimes = self.schedule.lifetimes()
         self.room = Room(self._lifetimes, self.sizes)
         self._numbers: Sequence[int] | None = None
@@ -119,25 +124,21 @@ class LoadedSegment:
             self._executable.constants.give_back(self._claim)
         self._unload.close()
 
-    def program_for(self, moved: Mapping[Slot, Location], user: object) -> Program:
+    def launch_for(self, moved: Mapping[Slot, Location], user: object) -> Launch:
         """With some roots outside the arena, in memory that lasts as long as `user` does."""
-        assert self.program is not None
-        if not moved:
-            return self.program
-        programs, key = self.users.setdefault(user, {}), tuple(moved.items())
-        program = programs.pop(key, None) or self._program(moved, self.program)
-        programs[key] = program
-        if len(programs) > _KEPT_PROGRAMS:
-            del programs[next(iter(programs))]
-        return program
+        launches, key = self.users.setdefault(user, {}), tuple(moved.items())
+        launch = launches[key] = launches.pop(key, None) or self._launch(moved)
+        if len(launches) > _KEPT_LAUNCHES:
+            del launches[next(iter(launches))]
+        return launch
 
     @property
     def is_bound(self) -> bool:
         return any(getattr(user, "lasting", False) for user in self.users)
 
     def forget_programs(self) -> None:
-        for programs in self.users.values():
-            programs.clear()
+        for launches in self.users.values():
+            launches.clear()
 
     def tables(self) -> list[tuple[Slot, Array]]:
         """What lies in the arena all through a run, and follows from the sizes alone."""
@@ -146,7 +147,7 @@ class LoadedSegment:
             if isinstance(name, Computed):
                 assert self.sizes is not None
                 found.append((slot, self.sizes._once(name.function)))
-        return found
+        return [(slot, array) for slot, array in found if array.size]
 
     def _place(self, arena: Arena, vacate: Callable[[], None]) -> None:
         executable, steps, network_id = self._executable, self.schedule.steps, next(_network_ids)
@@ -250,6 +251,12 @@ class LoadedSegment:
         every = (needs.values() for group in groups.values() for needs in group.values())
         peak = sum(peak_live_bytes(need.request for need in needs) for needs in every)
         return _Plan(given, layouts, groups[True], peak)
+
+    def _launch(self, moved: Mapping[Slot, Location]) -> Launch:
+        assert self.program is not None
+        program = self._program(moved, self.program) if moved else self.program
+        memories = dict.fromkeys([*self.memories, *(at.memory for at in moved.values())])
+        return Launch(program, list(memories), moved, self.in_cells, self._executable.outputs)
 
     def _program(self, locations: Mapping[Slot, Location], base: Program | None) -> Program:
         return Program(self.schedule, self._executable.candidates, self.sizes, locations, base)

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Mapping
 from contextlib import ExitStack
 
-from armlite.backend import Memory, MemorySource
+from armlite.backend import MemorySource
 from armlite.errors import ArmliteError, logger, require
 from armlite.memory.manager import Location
 from armlite.optimizer.candidate import Candidate
@@ -30,7 +30,6 @@ class Imports:
     ) -> None:
         self.loaded, self.moved = loaded, dict[Slot, Location]()
         self.buffers: set[Buffer] = set()
-        self.memories: list[Memory] = []
         self._candidates, self._copies, self._cleanup = candidates, copies, ExitStack()
         self._zero_copy, self.lasting = zero_copy, lasting
 
@@ -59,7 +58,6 @@ class Imports:
 
     def use(self, slot: Slot, location: Location) -> None:
         self.moved[self.loaded.schedule.root(slot)[0]] = location
-        self.memories.append(location.memory)
 
     def fall_back(
         self, role: str, name: str, reason: str = _NOT_WHOLE, buffer: Buffer | None = None
@@ -75,7 +73,7 @@ class Imports:
 
     def close(self) -> None:
         self.loaded.users.pop(self, None)
-        for held in (self.moved, self.buffers, self.memories):
+        for held in (self.moved, self.buffers):
             held.clear()
         self._cleanup.close()
 

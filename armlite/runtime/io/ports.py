@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from armlite.backend import Memory, TensorHandle
+from armlite.backend import TensorHandle
 from armlite.errors import blame, listing, logger, require
 from armlite.graph.network import is_open
 from armlite.graph.tensor import Array, TensorInfo
 from armlite.memory.manager import Location
 from armlite.optimizer.schedule import Slot
-from armlite.runtime.context import Execute, ExecutionContext
+from armlite.runtime.context import ExecutionContext, Repeat
 from armlite.runtime.io import buffers
 from armlite.runtime.io.buffers import Buffer, HostBuffer
 from armlite.runtime.io.converters import Converter, Converters
@@ -24,6 +24,7 @@ from armlite.runtime.io.output_allocator import (
     OutputBlocks,
     check_output_allocator,
 )
+from armlite.runtime.launch import Execute
 from armlite.runtime.program import Program
 from armlite.runtime.segments import LoadedSegment
 from armlite.runtime.values import RunValue
@@ -42,15 +43,31 @@ class _Given(RunValue):
         return self.array
 
 
+def run_again(repeat: Repeat, inputs: Any) -> dict[str, Any] | None:
+    """Run on plain arrays that are like the last run's. None if they are anything else."""
+    launch, expected = repeat.launch(), repeat.inputs
+    if not (launch and expected):
+        return None
+    if type(inputs) is not dict:
+        inputs = {expected[0][0]: inputs}
+    for name, shape, dtype in expected:
+        x = inputs.get(name)
+        if not (type(x) is np.ndarray and x.shape == shape and x.dtype == dtype):
+            return None
+        if not x.flags.c_contiguous:
+            return None
+    return launch.run(inputs, Program.run) if len(inputs) == len(expected) else None
+
+
 class Ports:
     """`inputs` and `outputs` are by name. Ports that are `lasting` use the memory, and no copy."""
 
     moved: Mapping[Slot, Location] = {}
-    memories: Sequence[Memory] = ()
     overlaps = False
     _imports: Imports | None = None
     _cleanup: ExitStack | None = None
     _allocator: OutputAllocator | None = None
+    _repeat: Repeat | None = None
 
     def __init__(
         self,
@@ -76,15 +93,16 @@ class Ports:
         self._held: list[tuple[Buffer | None, Array]] = []
         self._is_closed = False
         declared = context.executable.rules.declared
+        are_copied = not lasting and all(type(value) is np.ndarray for value in outputs.values())
         for name, value in inputs.items():
             info = declared[name]
-            plain = (
-                type(value) is np.ndarray and value.flags.c_contiguous and not (lasting or outputs)
-            )
+            plain = are_copied and type(value) is np.ndarray and value.flags.c_contiguous
             if plain and value.dtype == info.dtype and (value.shape == info.shape or is_open(info)):
                 self.inputs[name] = (
                     RunValue(info, value) if value.shape == info.shape else RunValue.of(value)
                 )
+                for output in outputs.values():
+                    self.overlaps |= np.may_share_memory(value, output)
         if len(self.inputs) < len(inputs) or outputs:
             self._cleanup = ExitStack()
             try:
@@ -157,7 +175,7 @@ class Ports:
         self._is_closed = True
         if self._cleanup is not None:
             self.context.bindings.discard(self)
-            self.moved, self.memories, self._results = {}, (), {}
+            self.moved, self._results = {}, {}
             for held in (self.inputs, self._inputs, self._outputs, self._targets, self._frames):
                 held.clear()
             self._conversions.clear()
@@ -201,7 +219,7 @@ class Ports:
                 self._convert(name, frame, first)
         self._import(first)
         pairs = ((a, b) for a in self._inputs.values() for b in self._outputs.values())
-        self.overlaps = any(one.overlaps(other) for one, other in pairs)
+        self.overlaps |= any(one.overlaps(other) for one, other in pairs)
 
     def _buffer(self, value: Any, info: TensorInfo, *, writable: bool) -> Buffer:
         assert self._cleanup is not None
@@ -245,7 +263,7 @@ class Ports:
         self._imports = imports = Imports(
             first, candidates, self.copies, zero_copy=self._zero_copy, lasting=self._lasting
         )
-        self.moved, self.memories = imports.moved, imports.memories
+        self.moved = imports.moved
         if self._lasting:
             first.users[imports] = {}
             for name in self._targets.keys() - self._outputs.keys():
@@ -273,7 +291,12 @@ class Ports:
                             buffer.prepare(self._run, zero_copy=self._zero_copy)
             for _, ports in self._conversions.values():
                 ports.run()
-            self.context.run(self, execute)
+            repeat = self.context.repeat
+            if repeat and repeat is self._repeat and (launch := repeat.launch()):
+                launch.run({n: self.inputs[n].fetch() for n in launch.uploads}, execute, self)
+            else:
+                self.context.run(self, execute)
+                self._repeat = self.context.repeat
             for target, array in self._held:
                 if target is not None and array.size:
                     target.store(array)

@@ -106,8 +106,11 @@ class ReferenceBackend(Backend):
         return views if views.dtypes else super().optimize_subgraph_view(context)
 
     def create_workload(self, context: WorkloadContext) -> Callable[[], object]:
+        op = context.layer.op
+        if isinstance(op, ops.Concat) and self.operators.get(ops.Concat) is movement.concat:
+            return functools.partial(movement.concat_into, op, context.inputs, context.outputs[0])
         if context.payload != len(self.fusions):
             return super().create_workload(context)
-        (op,) = cast(Any, context.layer.op).replaced
+        (op,) = cast(Any, op).replaced
         function = cast(Callable[..., Any], self.operators[type(op)])
         return widening.widened_workload(function, op, context)

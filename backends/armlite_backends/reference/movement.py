@@ -1,11 +1,13 @@
 """Operators that move elements."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from armlite import ops
+from armlite.backend import TensorHandle
 
 Array = NDArray[Any]
 
@@ -27,6 +29,18 @@ def transpose(op: ops.Transpose, x: Array) -> Array:
 
 def concat(op: ops.Concat, *inputs: Array) -> Array:
     return np.concatenate(inputs, op.axis)
+
+
+def concat_into(op: ops.Concat, parts: Sequence[TensorHandle], whole: TensorHandle) -> None:
+    """State that grows in place is already at the start of its result, and is not copied."""
+    with whole.mapped("write") as out:
+        rest = np.moveaxis(out, op.axis, 0)
+        for handle in parts:
+            with handle.mapped("read") as part:
+                source = np.moveaxis(part, op.axis, 0)
+                target, rest = rest[: len(source)], rest[len(source) :]
+                if source.ctypes.data != target.ctypes.data:
+                    np.copyto(target, source)
 
 
 def split(op: ops.Split, x: Array) -> list[Array]:

@@ -1,0 +1,90 @@
+"""Upload, enqueue, download and wait: what every run of a segment comes down to."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Protocol
+
+import numpy as np
+
+from armlite.backend import Memory, TensorHandle
+from armlite.errors import ArmliteError
+from armlite.graph.graph import Computed, Guard
+from armlite.graph.tensor import Array
+from armlite.optimizer.schedule import Slot
+from armlite.runtime.program import Program
+
+Execute = Callable[[Program], object]
+
+
+class Reader(Protocol):
+    """Takes the caller's outputs, when they go elsewhere than into new arrays."""
+
+    overlaps: bool
+    """An input that is uploaded shares bytes with an output."""
+
+    def read(self, outputs: Mapping[str, TensorHandle], wait: Callable[[], None]) -> None:
+        """Start reading the results. They are complete after `wait`."""
+
+
+class Launch:
+    """A program with its transfers worked out. The roots in `placed` are not uploaded, and those
+    in `staying` not downloaded. `callers` names the outputs that a reader takes."""
+
+    def __init__(
+        self,
+        program: Program,
+        memories: Sequence[Memory],
+        placed: Collection[Slot],
+        staying: Collection[Slot],
+        callers: Collection[str],
+    ) -> None:
+        self.program, self._memories, schedule = program, memories, program.schedule
+        self.uploads = {
+            name: program.handles[slot]
+            for name, slot in schedule.inputs.items()
+            if slot not in placed and not isinstance(name, Computed)
+        }
+        self._downloads = [
+            (name, program.outputs[name])
+            for name, slot in schedule.outputs.items()
+            if schedule.root(slot)[0] not in staying
+        ]
+        self._beside_callers = [entry for entry in self._downloads if entry[0] not in callers]
+        self._guards = [name for name in schedule.outputs if isinstance(name, Guard)]
+
+    def run(
+        self,
+        inputs: Mapping[str, Array],
+        execute: Execute,
+        reader: Reader | None = None,
+        tables: Sequence[tuple[Slot, Array]] = (),
+    ) -> dict[str, Array]:
+        """Returns the outputs that are neither staying nor the reader's."""
+        program, results, begun = self.program, {}, []
+        try:
+            for memory in self._memories:
+                memory.begin_access()
+                begun.append(memory)
+            for slot, array in tables:
+                program.handles[slot].write(array)
+            for name, handle in self.uploads.items():
+                if inputs[name].size:
+                    handle.write(inputs[name])
+            if reader and reader.overlaps:
+                program.wait()
+            execute(program)
+            for name, handle in self._beside_callers if reader else self._downloads:
+                results[name] = array = np.empty(handle.shape, handle.info.dtype)
+                if array.size:
+                    handle.read(array)
+            if reader:
+                reader.read(program.outputs, program.wait)
+        finally:
+            try:
+                program.wait()
+            finally:
+                for memory in begun:
+                    memory.end_access()
+        for guard in self._guards:
+            if results.pop(guard):
+                raise ArmliteError(guard.message, layer=guard.layer)
+        return results
