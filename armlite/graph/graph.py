@@ -66,6 +66,17 @@ class Computed(Hidden):
         return self
 
 
+class Watched(Hidden):
+    """An output that is given to `show`, each time that a run computes it."""
+
+    show: Callable[[Array], object]
+
+    def __new__(cls, number: int, show: Callable[[Array], object]) -> "Watched":
+        self = super().__new__(cls, f"<watched {number}>")
+        self.show = show
+        return self
+
+
 def visible(ports: Mapping[str, _T]) -> dict[str, _T]:
     return {name: port for name, port in ports.items() if not isinstance(name, Hidden)}
 

@@ -51,7 +51,10 @@ class Attached(Protocol):
     """An input that is uploaded shares bytes with an output."""
 
     def attach(self, first: LoadedSegment) -> object:
-        """Set the fields above. Returns an object that lives as long as `moved` is valid."""
+        """Set the fields above. Returns an object that lives as long as the memory is lent."""
+
+    def lend(self, loaded: LoadedSegment) -> Mapping[Slot, Cell]:
+        """The caller's memory for the results of one of several segments."""
 
     def read(
         self, outputs: Mapping[str, TensorHandle | RunValue], wait: Callable[[], None]
@@ -81,6 +84,7 @@ class ExecutionContext:
         self._next_state: dict[str, RunValue] = {}
         self._execute: Execute = Program.run
         self._budget: Budget | None = None
+        self._lender: object = None
 
     @property
     def segments(self) -> list[LoadedSegment]:
@@ -156,12 +160,12 @@ class ExecutionContext:
         self._execute, self._budget, self._next_state = execute, None, dict(self.state)
         try:
             results = self._walk(executable.start, self.scope(ports.inputs), ports)
+            self._next_state.update((n, results[out].kept()) for n, out in executable.state.items())
             if not self.latest[executable.start].segment.is_whole:
                 ports.read(results, lambda: None)
-            self._next_state.update((n, results[out].kept()) for n, out in executable.state.items())
             self.state = self._next_state
         finally:
-            self._execute, self._next_state = Program.run, {}
+            self._execute, self._next_state, self._lender = Program.run, {}, None
 
     def home_of(self, output: str) -> tuple[HandleFactory, Callable[[], None]]:
         """The factory through which to fill a device's block with an output, and its wait."""
@@ -244,7 +248,7 @@ class ExecutionContext:
                 with blame(f"layer {ending.origin}", layer=ending.origin.name):
                     answers = ending.effect(host, *operands)
                 scope.update(zip(ending.answer_keys(len(answers)), answers, strict=True))
-            site, ports = ending.site, None
+            site = ending.site
 
     def _call(self, caller: Routine, owner: Origin, graph: Graph, values: Values) -> Values:
         scope = dict(zip(graph.inputs, values, strict=True))
@@ -254,20 +258,22 @@ class ExecutionContext:
         self, loaded: LoadedSegment, scope: Scope, ports: Attached | None
     ) -> dict[str, RunValue]:
         """Returns the outputs that are not the caller's."""
-        user = ports.attach(loaded) if ports else None
+        moved: Mapping[Slot, Location] = {}
+        if ports and loaded.segment.site == self.executable.start:
+            self._lender, moved = ports.attach(loaded), ports.moved
         if loaded.variant.specialization is None:
             return {}
-        moved, made = ports.moved if ports else {}, dict[str, RunValue]()
-        if loaded.in_cells:
-            cells = self._choose_cells(loaded, scope, made)
+        made: dict[str, RunValue] = {}
+        lent = ports.lend(loaded) if ports and not loaded.segment.is_whole else {}
+        if loaded.in_cells or lent:
+            cells = self._choose_cells(loaded, scope, made, dict(lent))
             moved = {**moved, **{root: cell.location for root, cell in cells.items()}}
-        launch, reader = loaded.launch_for(moved, user or self), None
+        launch = loaded.launch_for(moved, self._lender or self)
         inputs = {name: self._input(loaded, name, scope).fetch() for name in launch.uploads}
         content, tables = (loaded, loaded.sizes and loaded.sizes.version), []
         if self._in_arena != content:
             self._in_arena, tables = None, loaded.tables()
-        if loaded.segment.is_whole:
-            reader = ports
+        reader = ports if loaded.segment.is_whole else None
         for name, array in launch.run(inputs, self._execute, reader, tables).items():
             made[name] = RunValue.of(array)
         self._in_arena = content
@@ -290,10 +296,11 @@ class ExecutionContext:
         return self._next_state[name]
 
     def _choose_cells(
-        self, loaded: LoadedSegment, scope: Scope, made: dict[str, RunValue]
+        self, loaded: LoadedSegment, scope: Scope, made: dict[str, RunValue], cells: dict[Slot, Cell]
     ) -> dict[Slot, Cell]:
-        """For the roots outside the arena. The outputs among them go into `made`."""
-        schedule, cells = loaded.schedule, dict[Slot, Cell]()
+        """For the roots outside the arena, beside the `cells` that are lent. The outputs among
+        them go into `made`."""
+        schedule = loaded.schedule
 
         def take(port: str, root: Slot) -> Cell:
             nbytes, room = loaded.resolve(root.storage.nbytes), loaded.room.nbytes(root)
@@ -314,7 +321,7 @@ class ExecutionContext:
             cells[root] = value.cell
         for name, slot in schedule.outputs.items():
             root = schedule.root(slot)[0]
-            if root not in loaded.in_cells:
+            if root not in loaded.in_cells and root not in cells:
                 continue
             info: TensorInfo = loaded.resolve(slot.tensor.info)
             if root not in cells:

@@ -7,7 +7,7 @@ import numpy as np
 
 from armlite.backend import Memory, TensorHandle
 from armlite.errors import ArmliteError
-from armlite.graph.graph import Computed, Guard
+from armlite.graph.graph import Computed, Guard, Watched
 from armlite.graph.tensor import Array
 from armlite.optimizer.schedule import Slot
 from armlite.runtime.program import Program
@@ -50,6 +50,7 @@ class Launch:
         ]
         self._beside_callers = [entry for entry in self._downloads if entry[0] not in callers]
         self._guards = [name for name in schedule.outputs if isinstance(name, Guard)]
+        self._watched = [name for name in schedule.outputs if isinstance(name, Watched)]
 
     def run(
         self,
@@ -87,4 +88,6 @@ class Launch:
         for guard in self._guards:
             if results.pop(guard):
                 raise ArmliteError(guard.message, layer=guard.layer)
+        for watched in self._watched:
+            watched.show(results.pop(watched))
         return results

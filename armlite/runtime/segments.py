@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from armlite.backend import Memory, NetworkContext
 from armlite.errors import ArmliteError, blame, drop_locals
-from armlite.graph.graph import Computed, Guard, State
+from armlite.graph.graph import Computed, Guard, State, Watched
 from armlite.graph.symbols import Size, SizeValues
 from armlite.graph.tensor import Array
 from armlite.memory.manager import Location, MemoryManager, Need
@@ -134,7 +134,7 @@ class LoadedSegment:
 
     @property
     def is_bound(self) -> bool:
-        return any(getattr(user, "lasting", False) for user in self.users)
+        return any(getattr(user, "bound_to", None) is self for user in self.users)
 
     def forget_programs(self) -> None:
         for launches in self.users.values():
@@ -256,7 +256,9 @@ class LoadedSegment:
         assert self.program is not None
         program = self._program(moved, self.program) if moved else self.program
         memories = dict.fromkeys([*self.memories, *(at.memory for at in moved.values())])
-        return Launch(program, list(memories), moved, self.in_cells, self._executable.outputs)
+        written = () if self.segment.is_whole else moved.keys() - self.schedule.inputs.values()
+        staying = self.in_cells.union(written)
+        return Launch(program, list(memories), moved, staying, self._executable.outputs)
 
     def _program(self, locations: Mapping[Slot, Location], base: Program | None) -> Program:
         return Program(self.schedule, self._executable.candidates, self.sizes, locations, base)
@@ -278,7 +280,7 @@ class LoadedSegment:
                 root, nbytes = self.schedule.root(slot)[0], slot.storage.nbytes
                 if isinstance(name, State) or (is_main and name in stateful):
                     wanted.add(root)
-                elif are_callers or isinstance(name, Guard | Computed):
+                elif are_callers or isinstance(name, Guard | Computed | Watched):
                     others.add(root)
                 elif isinstance(nbytes, Size) or nbytes > _SMALL_BYTES:
                     wanted.add(root)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 
 import numpy as np
 
-from armlite.backend import Backend, HandleContext
+from armlite.backend import Backend, HandleContext, HandleFactory
 from armlite.graph.host import Value
 from armlite.graph.tensor import Array, Shape, Tensor, TensorInfo
 from armlite.memory.manager import Location, MemoryManager
@@ -64,40 +64,48 @@ class RunValue(Value):
 
     def kept(self) -> "RunValue":
         """For a later run: a plain tensor, which shares nothing with the caller's arrays."""
-        if self.cell is None:
+        if self.cell is None or self.cell.manager is None:
             return RunValue.of(self.fetch().copy())
         return RunValue(self.info).move_to(self.cell)
 
 
 class Cell:
-    """A block for one tensor. It is free when no value is in it."""
+    """The place of one tensor. It is free when no value is in it.
 
-    def __init__(self, executable: Executable, slot: Slot, nbytes: int) -> None:
-        self.home, self.nbytes = (slot.backend, slot.factory.id), nbytes
+    One without a `manager` is only lent, as the caller's memory is, and has no room to spare.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        factory: HandleFactory,
+        location: Location,
+        manager: MemoryManager | None = None,
+        nbytes: int = 0,
+    ) -> None:
+        self.home, self._backend = (backend.id, factory.id), backend
+        self.location, self.manager, self.nbytes = location, manager, nbytes
         self.values: weakref.WeakSet[RunValue] = weakref.WeakSet()
-        self.manager = MemoryManager(slot.factory, executable.suppliers[slot.backend])
-        self.location = self.manager.block(nbytes, slot.storage.alignment)
-        self._backend = executable.candidates[slot.backend].backend
 
     def transfer(self, array: Array, *, write: bool) -> None:
-        transfer(self.location, self._backend, array, write=write)
-
-
-def transfer(location: Location, backend: Backend, array: Array, *, write: bool) -> None:
-    """Between `array` and the tensor of its shape at `location`, outside any segment's run."""
-    if not array.size:
-        return
-    memory, info = location.memory, TensorInfo(array.shape, array.dtype)
-    handle = memory.create_handle(HandleContext(info=info, offset=location.offset))
-    memory.begin_access()
-    try:
-        (handle.write if write else handle.read)(array)
-    finally:
+        """Between `array` and the tensor of its shape here, outside any segment's run."""
+        if not array.size:
+            return
+        memory, info = self.location.memory, TensorInfo(array.shape, array.dtype)
+        handle = memory.create_handle(HandleContext(info=info, offset=self.location.offset))
+        memory.begin_access()
         try:
-            if backend.capabilities.asynchronous:
-                backend.wait()
+            (handle.write if write else handle.read)(array)
         finally:
-            memory.end_access()
+            try:
+                if self._backend.capabilities.asynchronous:
+                    self._backend.wait()
+            finally:
+                memory.end_access()
+
+    def release(self) -> None:
+        if self.manager is not None:
+            self.manager.release()
 
 
 class Cells:
@@ -130,11 +138,14 @@ class Cells:
             for cell in free:
                 self._before_freeing()
                 cells.remove(cell)
-                cell.manager.release()
-            cells.append(Cell(self._executable, slot, room))
+                cell.release()
+            backend = self._executable.candidates[slot.backend].backend
+            manager = MemoryManager(slot.factory, self._executable.suppliers[slot.backend])
+            location = manager.block(room, slot.storage.alignment)
+            cells.append(Cell(backend, slot.factory, location, manager, room))
         return cells[-1]
 
     def release(self) -> None:
         while self._by_port:
             for cell in self._by_port.popitem()[1]:
-                cell.manager.release()
+                cell.release()

@@ -3,8 +3,6 @@
 import weakref
 from collections.abc import Hashable
 
-import numpy as np
-
 from armlite.errors import blame
 from armlite.graph.emitter import Evaluator
 from armlite.graph.tensor import Array
@@ -14,7 +12,7 @@ from armlite.optimizer.request import Request
 from armlite.runtime.context import ExecutionContext
 from armlite.runtime.executable import Executable
 from armlite.runtime.io.frames import Conversion
-from armlite.runtime.values import transfer
+from armlite.runtime.values import Cell, RunValue
 
 _KEPT_PER_INPUT = 4
 
@@ -31,14 +29,13 @@ class Converter:
             raise
         (self.loaded,) = context.segments
         (self.slot,) = self.loaded.schedule.outputs.values()
-        self.location = self.loaded.locations[self.loaded.schedule.root(self.slot)[0]]
+        location = self.loaded.locations[self.loaded.schedule.root(self.slot)[0]]
+        backend = context.executable.candidates[self.slot.backend].backend
+        self.cell = Cell(backend, self.slot.factory, location)
 
     def fetch(self) -> Array:
         """Its latest result, for a model that cannot read it where it is."""
-        array = np.empty(self.slot.tensor.info.shape, self.slot.tensor.info.dtype)
-        backend = self.context.executable.candidates[self.slot.backend].backend
-        transfer(self.location, backend, array, write=False)
-        return array
+        return RunValue(self.slot.tensor.info).move_to(self.cell).fetch()
 
 
 class Converters:

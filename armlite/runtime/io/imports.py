@@ -1,47 +1,62 @@
-"""Swapping the roots of a segment's inputs and outputs for the caller's memory."""
+"""Swapping the roots of a network's inputs and outputs for the caller's memory."""
 
 import itertools
+import weakref
 from collections.abc import Mapping
 from contextlib import ExitStack
 
-from armlite.backend import MemorySource
+from armlite.backend import HandleFactory, MemorySource
 from armlite.errors import ArmliteError, logger, require
 from armlite.memory.manager import Location
-from armlite.optimizer.candidate import Candidate
 from armlite.optimizer.connect import strategy
 from armlite.optimizer.schedule import Slot
+from armlite.runtime.context import ExecutionContext
 from armlite.runtime.io.buffers import Buffer, DeviceObject, HostBuffer
 from armlite.runtime.segments import LoadedSegment
+from armlite.runtime.values import Cell
 
-_NOT_WHOLE = "the network has a branch, a loop or a size that depends on the data"
+_SHARED = "the tensor is also an input or another output"
 
 
 class Imports:
-    """What one set of buffers has imported into one segment. `copies` gets the others' reasons."""
+    """What one set of buffers has imported, for the runs that start with the segment `first`.
+
+    `copies` gets the reasons of the buffers that could not be imported.
+    """
 
     def __init__(
         self,
-        loaded: LoadedSegment,
-        candidates: Mapping[str, Candidate],
+        context: ExecutionContext,
+        first: LoadedSegment,
         copies: dict[str, str],
         *,
         zero_copy: bool,
         lasting: bool,
     ) -> None:
-        self.loaded, self.moved = loaded, dict[Slot, Location]()
-        self.buffers: set[Buffer] = set()
-        self._candidates, self._copies, self._cleanup = candidates, copies, ExitStack()
-        self._zero_copy, self.lasting = zero_copy, lasting
+        self.first, self.bound_to = first, first if lasting else None
+        self.moved: dict[Slot, Location] = {}
+        """The roots of the first segment."""
+        self.cells: dict[Buffer, Cell] = {}
+        self._context, self._candidates = context, context.executable.candidates
+        self._copies, self._zero_copy, self._cleanup = copies, zero_copy, ExitStack()
+        self._outputs: dict[str, Buffer] = {}
+        self._opened: dict[tuple[Buffer, str, str], Cell] = {}
+        self._lent: weakref.WeakKeyDictionary[LoadedSegment, dict[Slot, Buffer]]
+        self._lent = weakref.WeakKeyDictionary()
 
     def add(self, inputs: Mapping[str, Buffer], outputs: Mapping[str, Buffer]) -> None:
-        for role, bound in (("output", outputs), ("input", inputs)):
+        schedule = self.first.schedule
+        for role, bound, slots in (
+            ("output", outputs, schedule.outputs),
+            ("input", inputs, schedule.inputs),
+        ):
             for name, buffer in bound.items():
                 # For one run, copying an array costs less than making workloads for it.
-                if (isinstance(buffer, HostBuffer) and not self.lasting) or not buffer.info.size:
+                if (isinstance(buffer, HostBuffer) and not self.bound_to) or not buffer.info.size:
                     continue
                 try:
-                    slot = self._importable(name, buffer)
-                    location = buffer.open(slot.factory, self._cleanup)
+                    slot = slots.get(name)
+                    cell = self._open_for(self.first, slot, buffer) if slot else self._open(buffer)
                     require(
                         buffer.writable or not any(map(buffer.overlaps, outputs.values())),
                         "it overlaps an output",
@@ -49,19 +64,30 @@ class Imports:
                 except ArmliteError as error:
                     self.fall_back(role, name, str(error), buffer)
                     continue
-                self.use(slot, location)
-                self.buffers.add(buffer)
+                self.cells[buffer] = cell
+                if slot:
+                    self.use(slot, cell.location)
+                elif buffer.writable:
+                    self._outputs[name] = buffer
                 if buffer.shadow:
                     self.fall_back(role, name, buffer.shadow, buffer)
         for (name, one), (other_name, other) in itertools.combinations(outputs.items(), 2):
             require(not one.overlaps(other), f"outputs {name!r} and {other_name!r} overlap")
 
     def use(self, slot: Slot, location: Location) -> None:
-        self.moved[self.loaded.schedule.root(slot)[0]] = location
+        self.moved[self.first.schedule.root(slot)[0]] = location
 
-    def fall_back(
-        self, role: str, name: str, reason: str = _NOT_WHOLE, buffer: Buffer | None = None
-    ) -> None:
+    def lend(self, loaded: LoadedSegment) -> dict[Slot, Cell]:
+        """For the bound outputs that one of several segments computes, at their bound shapes."""
+        if loaded not in self._lent:
+            self._lent[loaded] = self._written_by(loaded)
+        return {
+            loaded.schedule.root(slot)[0]: self._opened[buffer, slot.backend, slot.factory.id]
+            for slot, buffer in self._lent[loaded].items()
+            if loaded.resolve(slot.tensor.info.shape) == buffer.info.shape
+        }
+
+    def fall_back(self, role: str, name: str, reason: str, buffer: Buffer | None = None) -> None:
         require(not self._zero_copy, f"{role} {name!r} cannot be bound with zero copy: {reason}")
         require(
             not isinstance(buffer, DeviceObject),
@@ -72,32 +98,69 @@ class Imports:
         logger.info("%s %r is copied on each run: %s", role, name, reason)
 
     def close(self) -> None:
-        self.loaded.users.pop(self, None)
-        for held in (self.moved, self.buffers):
+        for loaded in self._context.segments:
+            loaded.users.pop(self, None)
+        for held in (self.moved, self.cells, self._outputs, self._opened, self._lent):
             held.clear()
         self._cleanup.close()
 
-    def _importable(self, name: str, buffer: Buffer) -> Slot:
-        schedule, segment = self.loaded.schedule, self.loaded.segment
-        slot = (schedule.outputs if buffer.writable else schedule.inputs).get(name)
-        if slot is None or (segment.ending and name in segment.ending.kept):
-            raise ArmliteError(_NOT_WHOLE)
+    def _written_by(self, loaded: LoadedSegment) -> dict[Slot, Buffer]:
+        segment, schedule, found = loaded.segment, loaded.schedule, dict[Slot, Buffer]()
+        routine = segment.site.routine
+        roots = [schedule.root(slot)[0] for slot in schedule.outputs.values()]
+        for name, buffer in self._outputs.items():
+            key = routine.keys.get(routine.graph.outputs[name], "") if segment.ending else name
+            result = segment.results.get(key)
+            if result is None or result.port is None:
+                continue
+            slot = schedule.outputs[result.port]
+            root = schedule.root(slot)[0]
+            if root in schedule.inputs.values() or slot.tensor.info.data_dependent:
+                continue  # No layer here writes it.
+            try:
+                require(slot not in found and roots.count(root) == 1, _SHARED)
+                self.cells[buffer] = self._open_for(loaded, slot, buffer)
+                found[slot] = buffer
+            except ArmliteError as error:
+                self.fall_back("output", name, str(error))
+        return found
+
+    def _open_for(self, loaded: LoadedSegment, slot: Slot, buffer: Buffer) -> Cell:
+        schedule = loaded.schedule
         root = schedule.root(slot)[0]
         require(not slot.tensor.is_constant, "the tensor is a constant")
         require(
             root not in self.moved and not (buffer.writable and root in schedule.inputs.values()),
-            "the tensor is also an input or another output",
+            _SHARED,
         )
         steps = [s for s in schedule.steps if any(schedule.root(x)[0] is root for x in s.slots)]
         for backend_id in dict.fromkeys([slot.backend, *(step.backend for step in steps)]):
-            candidate = self._candidates[backend_id]
-            require(
-                candidate.backend.capabilities.import_memory,
-                f"backend {backend_id!r} does not import memory",
-            )
-            require(
-                not self._zero_copy or strategy(slot.factory, candidate) != "copy",
-                f"backend {backend_id!r} needs its own copy of the tensor",
-            )
-        require(slot.factory.imports is not MemorySource.NONE, "its handle factory imports nothing")
-        return slot
+            self._require_importer(backend_id, slot.factory)
+        return self._cell(buffer, slot.backend, slot.factory)
+
+    def _open(self, buffer: Buffer) -> Cell:
+        """For a later segment: where the network's first layer runs, or for an output its last."""
+        used = [record.backend for record in self._context.executable.build.placement]
+        home = used[-buffer.writable] if used else next(iter(self._candidates))
+        factory = next(factory for factory in self._candidates[home].factories if factory.dense)
+        self._require_importer(home, factory)
+        return self._cell(buffer, home, factory)
+
+    def _require_importer(self, backend_id: str, factory: HandleFactory) -> None:
+        candidate = self._candidates[backend_id]
+        require(
+            candidate.backend.capabilities.import_memory,
+            f"backend {backend_id!r} does not import memory",
+        )
+        require(
+            not self._zero_copy or strategy(factory, candidate) != "copy",
+            f"backend {backend_id!r} needs its own copy of the tensor",
+        )
+
+    def _cell(self, buffer: Buffer, backend_id: str, factory: HandleFactory) -> Cell:
+        require(factory.imports is not MemorySource.NONE, "its handle factory imports nothing")
+        key = buffer, backend_id, factory.id
+        if key not in self._opened:
+            location = buffer.open(factory, self._cleanup)
+            self._opened[key] = Cell(self._candidates[backend_id].backend, factory, location)
+        return self._opened[key]

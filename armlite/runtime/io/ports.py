@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from armlite.backend import TensorHandle
-from armlite.errors import blame, listing, logger, require
+from armlite.errors import ArmliteError, blame, listing, logger, require
 from armlite.graph.network import is_open
 from armlite.graph.tensor import Array, TensorInfo
 from armlite.memory.manager import Location
+from armlite.optimizer.planning import survey_of
 from armlite.optimizer.schedule import Slot
+from armlite.optimizer.segment import Scope
 from armlite.runtime.context import ExecutionContext, Repeat
 from armlite.runtime.io import buffers
 from armlite.runtime.io.buffers import Buffer, HostBuffer
@@ -27,7 +29,7 @@ from armlite.runtime.io.output_allocator import (
 from armlite.runtime.launch import Execute
 from armlite.runtime.program import Program
 from armlite.runtime.segments import LoadedSegment
-from armlite.runtime.values import RunValue
+from armlite.runtime.values import Cell, RunValue
 
 
 class _Given(RunValue):
@@ -38,9 +40,9 @@ class _Given(RunValue):
         self.source = fetch
 
     def fetch(self) -> Array:
-        if self.array is None:
+        if self.array is None and self.cell is None:
             self.array = self.source()
-        return self.array
+        return super().fetch()
 
 
 def run_again(repeat: Repeat, inputs: Any) -> dict[str, Any] | None:
@@ -135,7 +137,7 @@ class Ports:
     def attach(self, first: LoadedSegment) -> object:
         if self._cleanup is None:
             return None
-        if self._imports is None or self._imports.loaded is not first:
+        if self._imports is None or self._imports.first is not first:
             self._import(first)
         assert self._imports is not None
         for name, buffer in self._outputs.items() if first.sizes and first.segment.is_whole else ():
@@ -143,7 +145,12 @@ class Ports:
             require(
                 shape == buffer.info.shape, f"output {name!r} has grown to {shape} with the state"
             )
-        return self._imports if self._imports.buffers or self._lasting else None
+        if not first.segment.is_whole:
+            self._keep_inputs(self._imports)
+        return self._imports if self._imports.cells or self._lasting else None
+
+    def lend(self, loaded: LoadedSegment) -> Mapping[Slot, Cell]:
+        return self._imports.lend(loaded) if self._imports else {}
 
     def read(
         self, outputs: Mapping[str, TensorHandle | RunValue], wait: Callable[[], None]
@@ -151,7 +158,7 @@ class Ports:
         if self._allocator is not None:
             wait()
         self._results, taken = {}, list(self._outputs.values())
-        imported = self._imports.buffers if self._imports else ()
+        imported = self._imports.cells if self._imports else {}
         for name in self.wanted:
             source, result = outputs[name], self._targets.get(name)
             buffer = self._outputs.get(name)
@@ -159,7 +166,16 @@ class Ports:
                 info = TensorInfo(source.shape, source.info.dtype)
                 result, buffer = self._late_output(name, info, taken)
                 taken.append(buffer)
-            if buffer not in imported:
+            elif buffer is not None and source.shape != buffer.info.shape:
+                raise ArmliteError(
+                    f"output {name!r} has come out as {source.shape}, and its buffer is for "
+                    f"{buffer.info.shape}"
+                )
+            if buffer in imported:
+                # The host gives the last value of a loop or a branch its place.
+                if isinstance(source, RunValue) and source.cell is not imported[buffer]:
+                    imported[buffer].transfer(source.fetch(), write=True)
+            else:
                 # A block that is also an imported input must wait until every output has been read.
                 direct = buffer is not None and not any(map(buffer.overlaps, imported))
                 array = buffer.destination() if buffer is not None and direct else None
@@ -206,20 +222,42 @@ class Ports:
                 self._inputs[name] = self._buffer(value, infos[name], writable=False)
             self.inputs[name] = _Given(infos[name], self._inputs[name].fetch)
         first = self.context.find(executable.start, scope)
-        for name, value in self._targets.items() if first.segment.is_whole else ():
-            info = first.resolve(first.schedule.outputs[name].tensor.info)
+        for name, info in self._output_infos(first, scope).items():
             with blame(f"output {name!r}"):
                 require(
                     not info.data_dependent,
                     "its shape depends on the data, so it needs an output_allocator, not a buffer",
                 )
-                self._outputs[name] = self._buffer(value, info, writable=True)
+                self._outputs[name] = self._buffer(self._targets[name], info, writable=True)
         for name, frame in self._frames.items():
             with blame(f"input {name!r}"):
                 self._convert(name, frame, first)
         self._import(first)
         pairs = ((a, b) for a in self._inputs.values() for b in self._outputs.values())
         self.overlaps |= any(one.overlaps(other) for one, other in pairs)
+
+    def _output_infos(self, first: LoadedSegment, scope: Scope) -> dict[str, TensorInfo]:
+        """Of the outputs that have a buffer. One is left out if only a run can tell its shape."""
+        if first.segment.is_whole:
+            slots = first.schedule.outputs
+            return {name: first.resolve(slots[name].tensor.info) for name in self._targets}
+        build, shapes = self.context.executable.build, {n: x.shape for n, x in scope.items()}
+        infos = build.outputs if self._targets and shapes == build.ready else {}
+        if self._targets and self._lasting and not infos:
+            with self.context.executable.lock:
+                found = survey_of(build.recipe(), shapes).outputs
+            infos = {name: guess.reported for name, guess in found.items()}
+        return {n: x for n, x in infos.items() if n in self._targets and not is_open(x)}
+
+    def _keep_inputs(self, imports: Imports) -> None:
+        """Later segments read them where they are, unless an output may overwrite them first."""
+        for name, value in self.inputs.items():
+            if name in self._conversions:
+                value.move_to(self._conversions[name][0].cell)
+            elif self._inputs.get(name) in imports.cells:
+                value.move_to(imports.cells[self._inputs[name]])
+            elif self.overlaps:
+                value.array = value.fetch().copy()
 
     def _buffer(self, value: Any, info: TensorInfo, *, writable: bool) -> Buffer:
         assert self._cleanup is not None
@@ -258,25 +296,22 @@ class Ports:
     def _import(self, first: LoadedSegment) -> None:
         if self._imports is not None:
             self._imports.close()
-        candidates = self.context.executable.candidates
         self.copies.clear()
         self._imports = imports = Imports(
-            first, candidates, self.copies, zero_copy=self._zero_copy, lasting=self._lasting
+            self.context, first, self.copies, zero_copy=self._zero_copy, lasting=self._lasting
         )
         self.moved = imports.moved
         if self._lasting:
             first.users[imports] = {}
             for name in self._targets.keys() - self._outputs.keys():
-                imports.fall_back("output", name)
+                imports.fall_back("output", name, "its shape depends on the data")
         for name, (converter, ports) in self._conversions.items():
-            slot, ending = first.schedule.inputs.get(name), first.segment.ending
-            if slot is None or (ending and name in ending.kept):
-                imports.fall_back("input", name)
-            elif slot.factory.id != converter.slot.factory.id:
+            slot = first.schedule.inputs.get(name)
+            if slot and slot.factory.id != converter.slot.factory.id:
                 reason = f"backend {slot.backend!r} cannot convert a frame, so another one does"
                 imports.fall_back("input", name, reason)
-            else:
-                imports.use(slot, converter.location)
+            elif slot:
+                imports.use(slot, converter.cell.location)
             if ports.copies:
                 self.copies[name] = "; ".join(ports.copies.values())
         imports.add(self._inputs, self._outputs)

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from armlite import ops
 from armlite.backend import (
     Backend,
+    BackendContext,
     Capabilities,
     OptimizationViews,
     OptimizeContext,
@@ -58,9 +60,7 @@ def _product(function: Callable[..., Any]) -> Callable[..., NDArray[Any]]:
 class ReferenceBackend(Backend):
     id = "reference"
     capabilities = Capabilities(
-        dtypes=("float16", "float32", "float64", "bool", *_INTEGERS),
-        in_place=True,
-        run_time_sizes=True,
+        dtypes=("float16", "float32", "float64", "bool", *_INTEGERS), in_place=True
     )
     operators = {
         ops.Activation: _arithmetic(elementwise.activation),
@@ -100,6 +100,11 @@ class ReferenceBackend(Backend):
         ops.Transpose: movement.transpose,
         ops.TransposeConv2d: _product(spatial.transpose_conv2d),
     }
+
+    def __init__(self, context: BackendContext) -> None:
+        # Not on the class: a plugin that inherits or copies from it has not asked for a `Size`.
+        if type(self) is ReferenceBackend:
+            self.capabilities = replace(self.capabilities, run_time_sizes=True)
 
     def optimize_subgraph_view(self, context: OptimizeContext) -> OptimizationViews:
         views = widening.widen(context.view, payload=len(self.fusions))
