@@ -33,7 +33,7 @@ def execute(options: argparse.Namespace) -> None:
     if options.gpu is not None:
         keywords |= _standing_in(options, keywords.get("backend_options", {}))
     report = explain(options.model, **keywords)
-    if options.kernels:
+    if options.kernels and not report.unsupported:
         require(report.kernels, f"--kernels: {backends_of(report.devices)} generated no source")
         options.kernels.mkdir(parents=True, exist_ok=True)
         for name, source in report.kernels.items():
@@ -41,9 +41,10 @@ def execute(options: argparse.Namespace) -> None:
     output.show_and_write(
         options, report, [(options.html, report.to_html), (options.dot, report.to_dot)]
     )
-    if options.kernels:
+    if options.kernels and not report.unsupported:
         written = text.count(len(report.kernels), "kernel")
         output.announce(options, f"wrote {written} to {options.kernels}")
+    require(not report.unsupported, report._error)
 
 
 def _standing_in(options: argparse.Namespace, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,15 +1,18 @@
 """The flags that several commands share, so that each means the same in all of them."""
 
 import argparse
+import json
 import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from armlite.backend.registry import Registry
 from armlite.engine import is_engine
-from armlite.errors import blame, listing, require
+from armlite.errors import ArmliteError, blame, listing, require
 from armlite.graph.tensor import Shape
 from armlite.optimizer.shapes import ShapeRange
 
@@ -45,6 +48,7 @@ def add_model(
     )
     add_signature(parser)
     add_shape(parser)
+    add_ports(parser)
     add_device(parser)
     parser.add_argument("--tuning-file", metavar="FILE", help="one that 'armlite tune' wrote")
 
@@ -61,6 +65,25 @@ def add_shape(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="[NAME=]SHAPE",
         help="of an open input, as 1x3x64x64, or a range as MIN:OPT:MAX",
+    )
+
+
+def add_ports(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--state",
+        type=_pair,
+        action="append",
+        default=[],
+        metavar="INPUT=OUTPUT",
+        help="after each run, that output becomes that input",
+    )
+    parser.add_argument(
+        "--constant",
+        type=_pair,
+        action="append",
+        default=[],
+        metavar="INPUT=VALUE",
+        help="fix an input, to 16000, true, [1,2] or a .npy file",
     )
 
 
@@ -104,6 +127,8 @@ def load_keywords(options: argparse.Namespace, backends: Sequence[str] | None) -
         ("signature", options.signature),
         ("shape", options.shape),
         ("precision", options.precision),
+        ("state", options.state),
+        ("constant", options.constant),
     ):
         require(
             not (value and is_engine(options.model)),
@@ -113,6 +138,10 @@ def load_keywords(options: argparse.Namespace, backends: Sequence[str] | None) -
         "backends": backends,
         "shapes": _shapes(options),
         "precision": options.precision,
+        "state": _once_each("--state", options.state),
+        "constants": {
+            n: _value(n, x) for n, x in _once_each("--constant", options.constant).items()
+        },
         "backend_options": _by_backend(backend_options(options), backends),
     }
     chosen = {} if options.signature is None else {"signature": options.signature}
@@ -155,6 +184,30 @@ def _shape(text: str) -> tuple[str | None, list[Shape]]:
             f"{sizes!r} is no shape such as 1x3x64x64, nor a range such as 1x8:1x64:4x512"
         )
     return name if equals else None, [tuple(map(int, point)) for point in points]
+
+
+def _pair(text: str) -> tuple[str, str]:
+    name, _, value = text.partition("=")
+    if not (name and value):
+        raise argparse.ArgumentTypeError(f"{text!r} needs an input's name, '=' and what it gets")
+    return name, value
+
+
+def _once_each(flag: str, pairs: Sequence[tuple[str, str]]) -> dict[str, str]:
+    require(len(dict(pairs)) == len(pairs), f"{flag} is given twice for one input")
+    return dict(pairs)
+
+
+def _value(name: str, text: str) -> Any:
+    with blame(f"--constant {name}={text}"):
+        if text.lower().endswith(".npy"):
+            return np.load(text)
+        try:
+            return json.loads(text)
+        except ValueError:
+            raise ArmliteError(
+                "give a number, true, false, a list such as [1,2], or a .npy file"
+            ) from None
 
 
 def _natural(text: str) -> int:

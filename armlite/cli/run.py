@@ -97,7 +97,9 @@ def execute(options: argparse.Namespace) -> None:
         devices=devices,
         inputs={n: _Input(type=_type(x), file=files.get(n)) for n, x in subject.inputs.items()},
         outputs={
-            name: _summary(array, infos[name].quantization if infos else None, labels.get(name))
+            name: _summary(
+                array, infos[name].quantization if name in infos else None, labels.get(name)
+            )
             for name, array in arrays.items()
         },
     )

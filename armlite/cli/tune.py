@@ -25,7 +25,7 @@ _BACKEND = "opencl"
 _RUNS = 20
 _FOR_A_MODEL = (
     *("backends", "signature", "shape", "precision", "device", "target"),
-    *("input", "mean", "scale", "seed", "level"),
+    *("input", "mean", "scale", "seed", "level", "state", "constant"),
 )
 
 
@@ -42,6 +42,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     )
     flags.add_signature(parser)
     flags.add_shape(parser)
+    flags.add_ports(parser)
     flags.add_device(parser)
     flags.add_inputs(parser)
     parser.add_argument("--level", choices=("rapid", "normal", "exhaustive"), help="(normal)")
@@ -129,6 +130,8 @@ def execute(options: argparse.Namespace) -> None:
                 if untuned.model._executable.rules.ranges
                 else shapes,
                 precision=options.precision or "float32",
+                state=keywords.get("state"),
+                constants=keywords.get("constants"),
                 backend_options={_BACKEND: {"tuning": options.level or "normal"}},
             )
             tuned = replace(untuned, model=runtime.load(optimized))

@@ -60,6 +60,7 @@ def require_runs(runs: object) -> None:
 
 
 def time_run(subject: Subject) -> float:
+    subject.rewind()
     start = time.perf_counter()
     subject.model.run(subject.inputs)
     return time.perf_counter() - start

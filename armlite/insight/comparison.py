@@ -5,8 +5,8 @@ fusions and float16 storage, and with those the fault that is being looked for.
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -116,10 +116,10 @@ def compare(
     with opened(network, inputs, keywords) as subject:
         result = replace(_compare(subject, network, against, tolerance), model=name_of(source))
     first = result.first_divergence
-    if first is None or len(first.layers) < 2:
+    if first is None or len(first.layers) < 2 or not network._layers.keys() >= {*first.layers}:
         return result
     # They are fused. With their results as outputs, the fault may show in one of them.
-    apart = exposed(network, first.layers)[0]
+    apart = exposed(network, first.layers)
     with opened(apart, subject.inputs, subject.keywords) as subject:
         closer = _compare(subject, apart, against, result.tolerance).first_divergence
     if closer is None or not closer.layers or not set(closer.layers) < set(first.layers):
@@ -140,12 +140,11 @@ def _compare(
         network,
         # The others take what those cannot, such as a plugin's own operators.
         backends=[*against, *subject.model._executable.candidates],
-        shapes=subject.keywords.get("shapes"),
+        **{name: subject.keywords.get(name) for name in ("shapes", "state", "constants")},
         pin=_pinned_to(against[0], subject.keywords.get("pin")),
     )
     with runtime.load(optimized) as model:
         trusted = replace(subject, model=model)
-        graph = trusted.model._compiled[0].state.graph
         require(
             (trusted.devices, _places(trusted)) != (subject.devices, _places(subject)),
             f"both sides would run on {backends_of(subject.devices)} alike, so there is nothing "
@@ -153,7 +152,7 @@ def _compare(
         )
         # Whole runs come first, or what the steps leave in memory could hide a fault of theirs.
         got, expected = (side.model.run(subject.inputs) for side in (subject, trusted))
-        tensors = tuple(_differences(_tapped(subject), _tapped(trusted), graph, tolerance))
+        tensors = _differences(_tapped(subject)[0], *_tapped(trusted), tolerance)
         outputs = tuple(_difference(name, got[name], expected[name], tolerance) for name in got)
         return Comparison(
             model=subject.name,
@@ -187,14 +186,15 @@ class _Tap:
 
     @property
     def key(self) -> tuple[str, tuple[int, ...]]:
-        return self.tensor.name, self.tensor.info.shape
+        return self.tensor.name, self.values.shape
 
 
-def _tapped(subject: Subject) -> list[_Tap]:
-    """Every tensor that reaches memory, in running order."""
-    taps = []
+def _tapped(subject: Subject) -> tuple[list[_Tap], dict[Tensor, Layer]]:
+    """Every tensor that reaches memory, in running order, and the layer that makes each tensor."""
+    taps, graphs = [], set[Graph]()
 
     def visit(program: Program, step: Step, events: object) -> None:
+        graphs.update(made.state.graph for made in subject.model._compiled)
         if step.layer is None:
             return
         for slot in step.outputs:
@@ -214,39 +214,53 @@ def _tapped(subject: Subject) -> list[_Tap]:
 
     subject.model.reset_state()
     subject.run_stepwise(visit)
-    return taps
+    return taps, {tensor: x for graph in graphs for tensor, x in graph.producers.items()}
 
 
 def _differences(
-    taps: Sequence[_Tap], trusted: Sequence[_Tap], graph: Graph, tolerance: float
-) -> Iterator[Difference]:
-    """Both sides have been through the same rewrites, so their tensors have the same names."""
-    alike = defaultdict(list)
-    for tap in trusted:
-        alike[tap.key].append(tap)
-    pairs: dict[Tensor, tuple[_Tap, _Tap]] = {}
+    taps: Sequence[_Tap],
+    trusted: Sequence[_Tap],
+    producers: Mapping[Tensor, Layer],
+    tolerance: float,
+) -> tuple[Difference, ...]:
+    """Both sides have been through the same rewrites, so their tensors have the same names.
+
+    Of a loop's passes, a tensor has the first that diverges, or else the worst.
+    """
+    waiting: dict[object, deque[tuple[int, _Tap]]] = defaultdict(deque)
+    for position, tap in enumerate(trusted):
+        waiting[tap.key].append((position, tap))
+    pairs: dict[int, tuple[_Tap, _Tap]] = {}
     for tap in taps:
         sources = {source.name for source in tap.layer.sources}
-        for twin in alike[tap.key]:
-            if twin.tensor not in pairs and any(s.name in sources for s in twin.layer.sources):
-                pairs[twin.tensor] = tap, twin
+        for index, (position, twin) in enumerate(waiting[tap.key]):
+            if any(source.name in sources for source in twin.layer.sources):
+                pairs[position] = tap, twin
+                del waiting[tap.key][index]
                 break
-    order = {tap.tensor: position for position, tap in enumerate(trusted)}
-    for tensor in sorted(pairs, key=order.__getitem__):
-        tap, twin = pairs[tensor]
-        behind = _layers_behind(tensor, graph, pairs)
-        yield replace(
-            _difference(tensor.name, tap.values, twin.values, tolerance),
-            layers=tuple(origin.name for origin in tap.layer._origins if origin.name in behind),
-            backend=tap.backend,
-        )
+    compared = {twin.tensor for _, twin in pairs.values()}
+    found: dict[Tensor, Difference] = {}
+    for _, (tap, twin) in sorted(pairs.items()):
+        old = found.get(twin.tensor)
+        if old and old.fault:
+            continue
+        new = _difference(twin.tensor.name, tap.values, twin.values, tolerance)
+        if not old or new.fault or new.relative_error > old.relative_error:
+            if new.fault:  # So that the faults are in the order in which they came.
+                found.pop(twin.tensor, None)
+            behind = _layers_behind(twin.tensor, producers, compared)
+            names = tuple(origin.name for origin in tap.layer._origins if origin.name in behind)
+            found[twin.tensor] = replace(new, layers=names, backend=tap.backend)
+    return tuple(found.values())
 
 
-def _layers_behind(tensor: Tensor, graph: Graph, compared: Collection[Tensor]) -> set[str]:
+def _layers_behind(
+    tensor: Tensor, producers: Mapping[Tensor, Layer], compared: Collection[Tensor]
+) -> set[str]:
     found: set[Layer] = set()
     waiting = [tensor]
     while waiting:
-        layer = graph.producers.get(waiting.pop())
+        layer = producers.get(waiting.pop())
         if layer is not None and layer not in found:
             found.add(layer)
             waiting += [read for read in layer.inputs if read not in compared]

@@ -27,10 +27,13 @@ def render(explanation: Explanation) -> str:
     ]
     for position, node in enumerate(nodes):
         stroke, fill = palette.get(node.backend, ("#777777", "#ffffff"))
-        heading = [f"{node.step or '-'}: {node.backend}"] if node.backend else []
+        if node.kind == "unsupported":
+            stroke, fill = "#c0182b", "#fde3e5"
+        heading = [f"{node.step or '-'}: {node._where()}"] if node._where() else []
+        heading += [f"in {text.shortened(name, _LONGEST_NAME)}" for name in node.inside[-1:]]
         rows = [f"{op}  {text.shortened(name, _LONGEST_NAME)}" for op, name in node._lines()]
         names = text.shortened(", ".join(name for _, name in node._lines()), _LONGEST_TOOLTIP)
-        style = ', style="dashed,rounded"' if node.kind == "copy" else ""
+        style = ', style="dashed,rounded"' if node.kind in ("copy", "unchecked") else ""
         lines.append(
             f"  n{position} [label={_label([*heading, *rows])}, "
             f'tooltip="{_escaped(names)}", color="{stroke}", fillcolor="{fill}"{style}];'

@@ -1,20 +1,39 @@
 """Where each layer runs and why, what is fused or copied, and where each tensor lies."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from rich.console import RenderableType
 
-from armlite.errors import abridged
+from armlite.errors import ArmliteError, abridged, logger
+from armlite.graph.graph import Graph
+from armlite.graph.network import Network
 from armlite.insight import dot, page, text
-from armlite.insight.flow import Node, nodes_of
-from armlite.insight.memory_map import Arena, arenas_of
+from armlite.insight.flow import Flow, Node
+from armlite.insight.memory_map import Arena, arenas_of, merged
 from armlite.insight.report import Report, UsedDevice, backends_of, device_lines
-from armlite.insight.subject import Model, opened
+from armlite.insight.subject import (
+    Model,
+    Subject,
+    name_of,
+    named_shapes,
+    opened,
+    parse,
+    used_devices,
+)
+from armlite.optimizer.assign import Assignment
+from armlite.optimizer.obstacles import Part, Unsupported
+from armlite.optimizer.planning import survey_of
 from armlite.optimizer.specialization import Placement
+from armlite.optimizer.support import report_of
 from armlite.runtime.arena import MemoryReport
+from armlite.runtime.context import ExecutionContext
+from armlite.runtime.runtime import Runtime
+from armlite.runtime.shortcut import by_stage
+from armlite.runtime.values import RunValue
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +56,10 @@ class Explanation(Report):
     """The optimized graph, in running order."""
     memory: MemoryReport
     arenas: tuple[Arena, ...]
+    unsupported: tuple[Unsupported, ...] = ()
+    """If there are any, the model cannot run, and the nodes are its layers before any fusion."""
     _kernels: Mapping[str, str]
+    _error: str = ""
 
     @property
     def kernels(self) -> dict[str, str]:
@@ -54,6 +76,9 @@ class Explanation(Report):
 
     def _summary(self) -> str:
         layers = len({record.layer for record in self.placement})
+        if self.unsupported:
+            count = text.count(len(self.unsupported), "layer")
+            return f"It cannot run: {count} without a backend, and {layers} with one"
         kinds = Counter(node.kind for node in self.nodes)
         steps = sum(node.step is not None for node in self.nodes)
         fused = sum(node.kind == "layers" and len(node.layers) > 1 for node in self.nodes)
@@ -66,7 +91,9 @@ class Explanation(Report):
         return f"of {self.model} on {backends_of(self.devices)}: {self._summary()}"
 
     def _blocks(self) -> Iterator[RenderableType]:
-        yield text.table(["step", "backend", "", "op", "~result", "~layer"], self._rows())
+        headers = ["step", "backend", "", "op", "~result", "~layer"]
+        headers += ["~inside"] * any(node.inside for node in self.nodes)
+        yield text.table(headers, (row[: len(headers)] for row in self._rows()))
         yield text.line()
         for device in self.devices:
             counts = Counter(r.op for r in self.placement if r.backend == device.backend)
@@ -78,7 +105,10 @@ class Explanation(Report):
             yield text.line(
                 f"{refusal.backend} refused {refusal.op} {names}: {refusal.reason}", "yellow"
             )
+        yield from (text.line(str(record), "red") for record in self.unsupported)
         yield text.line(self._summary())
+        if self.unsupported:
+            return
         yield text.line(
             f"{text.size(self.memory.activation_bytes)} of working memory (at most "
             f"{text.size(self.memory.peak_live_bytes)} in use at once), and "
@@ -88,32 +118,118 @@ class Explanation(Report):
     def _rows(self) -> Iterator[list[str]]:
         for node in self.nodes:
             step = {"layers": "-"}.get(node.kind, "") if node.step is None else str(node.step)
+            inside = " > ".join(node.inside)
             lines = node._lines()
             for index, (op, name) in enumerate(lines):
                 first, last = index == 0, index == len(lines) - 1
                 brace = "" if first and last else "/" if first else "\\" if last else "|"
-                where = [step, node.backend] if first else ["", ""]
-                yield [*where, brace, op, node._result() if last else "", name]
+                where = [step, node._where()] if first else ["", ""]
+                yield [
+                    *where,
+                    brace,
+                    op,
+                    node._result() if last else "",
+                    name,
+                    inside if first else "",
+                ]
 
 
 def explain(source: Model, **keywords: Any) -> Explanation:
-    """Load a model, with the keywords of `load`, and say what became of it. It is not run."""
-    with opened(source, None, keywords) as subject:
-        resident, placement = subject.resident, tuple(subject.model.placement)
-        nodes, kernels = nodes_of(resident)
-        return Explanation(
-            model=subject.name,
-            devices=subject.devices,
-            placement=tuple(replace(r, refusals=dict(r.refusals)) for r in placement),
-            refusals=_refusals(placement),
-            nodes=nodes,
-            memory=subject.model.memory,
-            arenas=arenas_of(resident),
-            _kernels=kernels,
-        )
+    """Load a model, with the keywords of `load`, and say what became of it. It is not run.
+
+    For a model that has layers without a backend, it shows how far the optimizer got.
+    """
+    parsed = parse(source, keywords)
+    try:
+        with opened(parsed, None, keywords) as subject:
+            flow, arenas = subject.model._in_turn(partial(_loaded_flow, subject))
+            return _explanation(
+                name_of(source),
+                flow,
+                subject.model.placement,
+                devices=subject.devices,
+                memory=subject.model.memory,
+                arenas=arenas,
+            )
+    except ArmliteError as error:
+        if error.code != "unsupported" or not isinstance(parsed, Network):
+            raise
+        explanation = _of_obstacles(name_of(source), parsed, keywords)
+        if not explanation.unsupported:
+            raise
+        return replace(explanation, _error=str(error))
 
 
-def _refusals(placement: tuple[Placement, ...]) -> tuple[Refusal, ...]:
+def _loaded_flow(subject: Subject, context: ExecutionContext) -> tuple[Flow, tuple[Arena, ...]]:
+    """Every segment, in both branches too, at sizes that a run may well meet."""
+    executable = context.executable
+    scope = context.scope({name: RunValue.of(x) for name, x in subject.inputs.items()})
+    visits, outputs = {executable.start: scope}, {}
+    if not context.find(executable.start, scope).segment.is_whole:
+        build, shapes = executable.build, {name: x.shape for name, x in scope.items()}
+        with executable.lock:
+            is_surveyed = build.survey and shapes == build.ready
+            survey = (is_surveyed and build.survey) or survey_of(build.recipe(), shapes)
+        visits = {**survey.visits, **visits}
+        outputs = {name: guess.reported for name, guess in survey.outputs.items()}
+    flow, arenas = Flow({name: x.info for name, x in scope.items()}, outputs), list[Arena]()
+    for site, values in visits.items():
+        try:
+            loaded = context.find(site, values)
+        except ArmliteError as error:  # The values are only guesses.
+            logger.warning("a part of the network is shown before it is compiled: %s", str(error))
+            flow.add(survey.obstacles.parts[site])
+            continue
+        made = loaded.variant.specialization
+        state = made.state if made else Assignment(graph=Graph({}, {}, ()), pins={})
+        arenas += arenas_of(loaded, flow.steps)
+        flow.add(Part(loaded.segment, state, ()), loaded)
+    return flow, merged(arenas)
+
+
+def _of_obstacles(name: str, network: Network, keywords: Mapping[str, Any]) -> Explanation:
+    for_runtime, for_optimize, _ = by_stage({**keywords, "shapes": named_shapes(network, keywords)})
+    with Runtime(**{**for_runtime, "error_recorder": lambda record: None}) as runtime:
+        survey = runtime._survey(network, **for_optimize)
+        report = report_of(survey)
+        devices = used_devices(survey.recipe.candidates, report.placement)
+    flow = Flow(
+        {name: guess.reported for name, guess in survey.inputs.items()},
+        {name: guess.reported for name, guess in survey.outputs.items()},
+        {record.layer for record in report.unsupported},
+    )
+    for part in survey.obstacles.parts.values():
+        flow.add(part)
+    main = survey.recipe.main
+    for routine, layers in (
+        survey.obstacles.unreached if flow.nodes else [(main, main.graph.layers)]
+    ):
+        flow.add_unwritten(routine, layers)
+    return _explanation(
+        name,
+        flow,
+        report.placement,
+        devices=devices,
+        memory=MemoryReport(activation_bytes=0, constant_bytes=0, peak_live_bytes=0),
+        arenas=(),
+        unsupported=tuple(report.unsupported),
+    )
+
+
+def _explanation(
+    name: str, flow: Flow, placement: Sequence[Placement], **fields: Any
+) -> Explanation:
+    return Explanation(
+        model=name,
+        placement=tuple(replace(r, refusals=dict(r.refusals)) for r in placement),
+        refusals=_refusals(placement),
+        nodes=tuple(flow.nodes),
+        _kernels=flow.sources,
+        **fields,
+    )
+
+
+def _refusals(placement: Sequence[Placement]) -> tuple[Refusal, ...]:
     alike: dict[tuple[str, str, str], dict[str, None]] = defaultdict(dict)
     for record in placement:
         for backend, reason in record.refusals.items():

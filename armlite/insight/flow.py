@@ -1,24 +1,32 @@
 """The optimized graph as plain records, from which the table, the page and the DOT are made."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from armlite import ops
 from armlite.backend.views import PreCompiled
 from armlite.errors import blame, require
-from armlite.graph.graph import Guard, Layer
-from armlite.graph.tensor import Tensor
+from armlite.graph.graph import Computed, Graph, Hidden, Layer, Origin, State
+from armlite.graph.tensor import Tensor, TensorInfo
+from armlite.optimizer.obstacles import Part
 from armlite.optimizer.schedule import Slot, Step
+from armlite.optimizer.segment import Carried, Result, Routine, Segment
 from armlite.runtime.segments import LoadedSegment
+
+_Positions = tuple[int, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Node:
-    """An input, an output, a copy between backends, or layers that run as one."""
+    """An input, an output, a copy between backends, or layers that run as one.
 
-    kind: Literal["input", "output", "copy", "layers"]
+    At a "host" node the host steps in, for a branch, a loop or a size that depends on the data.
+    A layer is "unchecked" when an "unsupported" one hides its shapes.
+    """
+
+    kind: Literal["input", "output", "copy", "layers", "host", "unsupported", "unchecked"]
     step: int | None = None
     """Its turn in a run, from 1. Layers that only share their input's memory have none."""
     backend: str = ""
@@ -30,19 +38,19 @@ class Node:
     types: tuple[str, ...]
     """Of the tensors that it gives, with their shapes."""
     kernels: tuple[str, ...] = ()
+    inside: tuple[str, ...] = ()
+    """The branches and loops around it, from the outermost."""
 
     def _lines(self) -> list[tuple[str, str]]:
         """What is done, and to what name."""
         return list(zip(self.ops, self.layers, strict=True)) or [(self.kind, self.tensors[0])]
 
+    def _where(self) -> str:
+        return self.backend or (self.kind if self.layers else "")
+
     def _result(self) -> str:
-        return self.types[-1] + (f" +{len(self.types) - 1}" if len(self.types) > 1 else "")
-
-
-def nodes_of(resident: LoadedSegment) -> tuple[tuple[Node, ...], dict[str, str]]:
-    """The nodes, each output straight after what gives it, and the source of their kernels."""
-    flow = _Flow(resident)
-    return tuple(flow.nodes), flow.sources
+        more = f" +{len(self.types) - 1}" if len(self.types) > 1 else ""
+        return "".join(self.types[-1:]) + more
 
 
 def operators_of(layer: Layer) -> tuple[str, ...]:
@@ -64,39 +72,139 @@ def operators_of(layer: Layer) -> tuple[str, ...]:
     return tuple(names)
 
 
-class _Flow:
-    def __init__(self, resident: LoadedSegment) -> None:
+class Flow:
+    """The nodes of segments that are added in running order, and the source of their kernels.
+
+    `inputs` and `outputs` are those of the network, and `unsupported` names layers.
+    """
+
+    def __init__(
+        self,
+        inputs: Mapping[str, TensorInfo],
+        outputs: Mapping[str, TensorInfo],
+        unsupported: Collection[str] = (),
+    ) -> None:
         self.nodes: list[Node] = []
         self.sources: dict[str, str] = {}
-        self._givers: dict[Tensor | Slot, int] = {}
-        assert resident.variant.specialization is not None
-        state, steps = resident.variant.specialization.state, resident.schedule.steps
-        self._outputs = {n: t for n, t in state.graph.outputs.items() if not isinstance(n, Guard)}
-        self._turns = {step: turn for turn, step in enumerate(steps, start=1)}
+        self.steps = 0
+        self._ports, self._unsupported = (inputs, outputs), unsupported
+        self._givers: dict[Tensor | Slot, _Positions] = {}
+        self._values: dict[tuple[Routine, str], _Positions] = {}
+        """For the values that outlive a segment, by their keys."""
+        self._latest_effect: dict[tuple[Origin, ...], list[int]] = {}
+        """By a graph's owners: its last host node, and then the results of what that called."""
+        self._inside: tuple[str, ...] = ()
+        self._outputs: dict[str, Tensor] = {}
+        self._turns: dict[Step, int] = {}
+        self._resolve: Callable[[TensorInfo], TensorInfo] = lambda info: info
+
+    def add(self, part: Part, loaded: LoadedSegment | None = None) -> None:
+        """Without `loaded`, it has no steps. Each output comes straight after what gives it."""
+        (segment, state, unwritten), steps = part, loaded.schedule.steps if loaded else ()
+        graph, routine = state.graph, segment.site.routine
+        self._enter(routine)
+        self._resolve = loaded.resolve if loaded else lambda info: info
+        self._turns = {step: turn for turn, step in enumerate(steps, start=self.steps + 1)}
+        self.steps += len(steps)
+        self._outputs = {
+            name: tensor
+            for name, tensor in graph.outputs.items()
+            if isinstance(name, State) or (segment.is_whole and not isinstance(name, Hidden))
+        }
+        for name, info in () if self.nodes or segment.is_whole else self._ports[0].items():
+            self._values[routine, name] = self._node([], [info], kind="input", tensors=(name,))
+        for name, tensor in graph.inputs.items():
+            if isinstance(name, State) or (segment.is_whole and not isinstance(name, Hidden)):
+                self._add([tensor], [], kind="input", tensors=(str(name),))
+                self._values[routine, name] = self._givers[tensor]
+            elif not isinstance(name, Computed):
+                self._givers[tensor] = self._value(routine, name)
         by_layer = {step.layer: step for step in steps}
         copies = {step.outputs[0]: step for step in steps if step.layer is None}
-        for name, tensor in state.graph.inputs.items():
-            self._add([tensor], [], kind="input", tensors=(str(name),))
-        for layer in state.graph.layers:
+        for layer in graph.layers:
             step = by_layer.get(layer)
             for slot in step.inputs if step else ():
                 if slot in copies:
                     self._copy(copies.pop(slot))
-            self._layer(layer, state.backends[layer], step)
+            self._layer(layer, state.backends.get(layer, ""), step)
         self._add_outputs(list(self._outputs.values()))  # Those that are constants.
+        if not segment.is_whole:
+            self._end(segment, graph, unwritten)
+        else:
+            self.add_unwritten(routine, unwritten, graph)
+
+    def add_unwritten(
+        self, routine: Routine, layers: Sequence[Layer], written: Graph | None = None
+    ) -> None:
+        """Source layers, as the file has them. They may read what the graph `written` gives."""
+        self._enter(routine)
+        for layer in layers:
+            reads: list[int] = []
+            for tensor in (x for x in layer.inputs if not x.is_constant):
+                left = written.outputs.get(f"<unread {tensor.name}>") if written else None
+                reads += (
+                    self._positions([left]) if left else self._value(routine, routine.keys[tensor])
+                )
+            position = self._node(
+                reads,
+                [tensor._info for tensor in layer.outputs],
+                kind="unsupported" if layer.name in self._unsupported else "unchecked",
+                layers=(layer.name,),
+                ops=(layer.op.name,),
+                tensors=tuple(tensor.name for tensor in layer.outputs),
+            )
+            self._values.update(((routine, routine.keys[x]), position) for x in layer.outputs)
+            for name, tensor in () if routine.owners else routine.graph.outputs.items():
+                if tensor in layer.outputs:
+                    self._node(position, [tensor._info], kind="output", tensors=(name,))
+
+    def _enter(self, routine: Routine) -> None:
+        self._inside = tuple(name for x in routine.owners for name in (*x.owners, x.name))
+
+    def _value(self, routine: Routine, key: str) -> _Positions:
+        if (routine, key) in self._values:
+            return self._values[routine, key]
+        if isinstance(key, Carried):  # An answer of the host's.
+            return tuple(self._latest_effect.get(routine.owners, ()))
+        return tuple(self._latest_effect.get(routine.owners[:-1], ())[:1])
+
+    def _end(self, segment: Segment, graph: Graph, unwritten: Sequence[Layer]) -> None:
+        routine, ending = segment.site.routine, segment.ending
+
+        def givers(result: Result) -> _Positions:
+            if result.port is not None:
+                return self._positions([graph.outputs[result.port]])
+            if result.same_as is not None:
+                return self._value(routine, result.same_as)
+            return tuple(position for item in result.items or () for position in givers(item))
+
+        results = {key: givers(result) for key, result in segment.results.items()}
+        operands = [at for x in (ending.operands if ending else ()) for at in givers(x)]
+        self.add_unwritten(routine, unwritten, graph)
+        if ending is not None:
+            self._values.update(((routine, key), at) for key, at in results.items())
+        if ending is not None and ending.effect is not None:
+            names = (ending.origin.name,)
+            self._inside += ending.origin.owners
+            host = self._node(
+                operands, [], kind="host", layers=names, ops=(ending.origin.op,), tensors=names
+            )
+            self._latest_effect[routine.owners] = list(host)
+        for name, reads in results.items() if ending is None else ():
+            if routine.owners:
+                self._latest_effect[routine.owners[:-1]] += reads
+            else:
+                self._node(reads, [self._ports[1].get(name)], kind="output", tensors=(name,))
 
     def _copy(self, step: Step) -> None:
         (slot,) = step.outputs
-        self._givers[slot] = len(self.nodes)
-        self.nodes.append(
-            Node(
-                kind="copy",
-                step=self._turns[step],
-                backend=step.backend,
-                reads=self._positions([slot.tensor]),
-                tensors=(slot.tensor.name,),
-                types=(str(slot.tensor.info),),
-            )
+        self._givers[slot] = self._node(
+            self._positions([slot.tensor]),
+            [slot.tensor.info],
+            kind="copy",
+            step=self._turns[step],
+            backend=step.backend,
+            tensors=(slot.tensor.name,),
         )
 
     def _layer(self, layer: Layer, backend: str, step: Step | None) -> None:
@@ -106,29 +214,38 @@ class _Flow:
         self._add(
             layer.outputs,
             reads,
-            kind="layers",
+            kind="layers" if backend else "unsupported",
             step=step and self._turns[step],
             backend=backend,
             layers=tuple(origin.name for origin in layer._origins),
             ops=operators_of(layer),
             tensors=tuple(tensor.name for tensor in layer.outputs),
             kernels=self._kernels(layer, backend) if step else (),
+            inside=(*self._inside, *layer._origins[0].owners),
         )
 
-    def _add(self, gives: Iterable[Tensor], reads: Iterable[Tensor | Slot], **fields: Any) -> None:
-        types = tuple(str(tensor.info) for tensor in gives)
-        self.nodes.append(Node(reads=self._positions(reads), types=types, **fields))
-        self._givers.update(dict.fromkeys(gives, len(self.nodes) - 1))
+    def _node(
+        self, reads: Iterable[int], infos: Sequence[TensorInfo | None], **fields: Any
+    ) -> _Positions:
+        types = tuple("?" if info is None else str(self._resolve(info)) for info in infos)
+        fields = {"inside": self._inside, **fields}
+        self.nodes.append(Node(reads=tuple(dict.fromkeys(reads)), types=types, **fields))
+        return (len(self.nodes) - 1,)
+
+    def _add(self, gives: Sequence[Tensor], reads: Iterable[Tensor | Slot], **fields: Any) -> None:
+        position = self._node(self._positions(reads), [x.info for x in gives], **fields)
+        self._givers.update(dict.fromkeys(gives, position))
         self._add_outputs(gives)
 
     def _add_outputs(self, tensors: Iterable[Tensor]) -> None:
         for name in [name for name, tensor in self._outputs.items() if tensor in tensors]:
             tensor = self._outputs.pop(name)
-            reads, types = self._positions([tensor]), (str(tensor.info),)
-            self.nodes.append(Node(kind="output", reads=reads, tensors=(str(name),), types=types))
+            self._node(
+                self._positions([tensor]), [tensor.info], kind="output", tensors=(str(name),)
+            )
 
-    def _positions(self, reads: Iterable[Tensor | Slot]) -> tuple[int, ...]:
-        return tuple(dict.fromkeys(self._givers[read] for read in reads if read in self._givers))
+    def _positions(self, reads: Iterable[Tensor | Slot]) -> _Positions:
+        return tuple(position for read in reads for position in self._givers.get(read, ()))
 
     def _kernels(self, layer: Layer, backend: str) -> tuple[str, ...]:
         if not isinstance(layer.op, PreCompiled):

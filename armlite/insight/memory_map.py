@@ -1,7 +1,8 @@
 """The memory plan of a loaded network: which bytes each tensor has, and for which steps."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 from armlite.memory.handles import Memory
 from armlite.optimizer.schedule import Slot
@@ -29,7 +30,23 @@ class Arena:
     regions: tuple[Region, ...]
 
 
-def arenas_of(resident: LoadedSegment) -> tuple[Arena, ...]:
+def merged(arenas: Iterable[Arena]) -> tuple[Arena, ...]:
+    """The segments of a network take turns in the same memory."""
+    found: dict[tuple[str, str], Arena] = {}
+    for arena in arenas:
+        old = found.get((arena.backend, arena.factory), replace(arena, regions=()))
+        found[arena.backend, arena.factory] = replace(
+            arena, nbytes=max(old.nbytes, arena.nbytes), regions=old.regions + arena.regions
+        )
+    return tuple(found.values())
+
+
+def arenas_of(resident: LoadedSegment, before: int = 0) -> tuple[Arena, ...]:
+    """`before` counts the steps of earlier segments, with which this one shares none."""
+    is_whole, count = resident.segment.is_whole, len(resident.schedule.steps)
+    if not (is_whole or count):
+        return ()
+    first, last = (0, count + 1) if is_whole else (1, count)
     lifetimes, locations = resident.schedule.lifetimes(), resident.locations
     tenants: dict[tuple[str, str], dict[Memory, list[Slot]]] = defaultdict(dict)
     for slot in lifetimes:
@@ -46,8 +63,8 @@ def arenas_of(resident: LoadedSegment) -> tuple[Arena, ...]:
                     tensor=str(slot.tensor.name),
                     offset=end + int(locations[slot].offset),
                     nbytes=resident.room.nbytes(slot),
-                    first_step=lifetimes[slot][0],
-                    last_step=lifetimes[slot][1],
+                    first_step=before + min(max(lifetimes[slot][0], first), last),
+                    last_step=before + min(max(lifetimes[slot][1], first), last),
                 )
                 for slot in slots
             ]

@@ -4,9 +4,9 @@ import json
 import re
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from rich.console import RenderableType
 
@@ -20,14 +20,17 @@ from armlite.insight.report import Report, UsedDevice, backends_of, device_lines
 from armlite.insight.subject import Model, opened
 from armlite.ops.work import count_multiply_adds
 from armlite.optimizer.schedule import Step
+from armlite.runtime.program import Program
 
-_Run = list[tuple[Step, list[ProfileEvent]]]
 _DIGEST = re.compile(r"(_[0-9a-f]{4})[0-9a-f]{12,}$")  # Its start is enough to find the source.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Kernel:
-    """One launch in each run. Where layers take several, the work and the rates are of them all."""
+    """One launch in each run, or the sum of those in a loop's passes.
+
+    Where layers take several kernels, the work and the rates are of them all.
+    """
 
     name: str
     backend: str
@@ -91,9 +94,11 @@ class Profile(Report):
 
     def _blocks(self) -> Iterator[RenderableType]:
         yield from device_lines(self.devices)
+        is_straight = all(kernel.calls <= self.runs for kernel in self.kernels)
         yield text.line(
             f"{text.duration(self.seconds)} in {text.count(len(self.kernels), 'kernel')}, each "
             f"launched alone; times are in ms, over {text.count(self.runs, 'call')} of each"
+            + ("" if is_straight else ", with the passes of a loop as one call")
         )
         yield text.line()
         several = len(self.devices) > 1
@@ -133,14 +138,36 @@ class Profile(Report):
         )
 
 
+class _Done(NamedTuple):
+    """A step that has run, with the work that its sizes called for."""
+
+    step: Step
+    events: list[ProfileEvent]
+    flops: int
+    nbytes: int
+
+    @classmethod
+    def of(cls, program: Program, step: Step, events: list[ProfileEvent]) -> "_Done":
+        nbytes = sum(slot.storage.nbytes for slot in {*step.inputs, *step.outputs})
+        work = 2 * _multiply_adds(step), nbytes
+        return cls(step, events, *map(int, program.sizes.resolve(work) if program.sizes else work))
+
+    @property
+    def key(self) -> Hashable:
+        """The same when the step is compiled again for other sizes."""
+        names = [slot.tensor.name for slot in self.step.outputs]
+        return self.step.backend, self.step.layer and self.step.layer.name, *names
+
+
 def profile(source: Model, inputs: Any = None, *, runs: int = 10, **keywords: Any) -> Profile:
     """Time each kernel `runs` times, by its device's clock. Takes the keywords of `load`."""
     require_runs(runs)
-    taken: list[_Run] = []
+    taken: list[list[_Done]] = []
     with opened(source, inputs, keywords) as subject:
         for _ in counted("profiling", 1 + runs):
             taken.append([])
-            subject.run_stepwise(lambda _, step, events: taken[-1].append((step, events)))
+            subject.rewind()
+            subject.run_stepwise(lambda *done: taken[-1].append(_Done.of(*done)))
         del taken[0]  # Some drivers finish compiling in the first.
         kernels = _kernels(taken)
         return Profile(
@@ -149,26 +176,31 @@ def profile(source: Model, inputs: Any = None, *, runs: int = 10, **keywords: An
             runs=runs,
             seconds=sum(kernel.median_seconds for kernel in kernels),
             kernels=kernels,
-            _events=tuple(tuple(e for _, events in run for e in events) for run in taken),
+            _events=tuple(tuple(e for done in run for e in done.events) for run in taken),
         )
 
 
-def _kernels(runs: Sequence[_Run]) -> tuple[Kernel, ...]:
-    samples: dict[tuple[Step, int, str], list[float]] = defaultdict(list)
-    for run in runs:
-        for step, events in run:
-            for position, event in enumerate(events):
-                samples[step, position, event.name].append(event.seconds)
-    of_step: dict[Step, float] = defaultdict(float)
-    for (step, _, _), seconds in samples.items():
-        of_step[step] += statistics.median(seconds)
+def _kernels(runs: Sequence[Sequence[_Done]]) -> tuple[Kernel, ...]:
+    samples: dict[tuple[Hashable, int, str], list[float]] = defaultdict(lambda: [0.0] * len(runs))
+    work: dict[Hashable, list[tuple[int, int]]] = defaultdict(lambda: [(0, 0)] * len(runs))
+    calls, steps = Counter[Hashable](), dict[Hashable, Step]()
+    for number, run in enumerate(runs):
+        for done in run:
+            key = done.key
+            steps[key], (flops, nbytes) = done.step, work[key][number]
+            work[key][number] = flops + done.flops, nbytes + done.nbytes
+            for position, event in enumerate(done.events):
+                samples[key, position, event.name][number] += event.seconds
+                calls[key, position, event.name] += 1
+    of_step: dict[Hashable, float] = defaultdict(float)
+    for (key, _, _), seconds in samples.items():
+        of_step[key] += statistics.median(seconds)
     kernels, total = [], sum(of_step.values())
-    for (step, _, name), seconds in samples.items():
+    for (key, position, name), seconds in samples.items():
+        step, (flops, nbytes) = steps[key], sorted(work[key])[len(runs) // 2]
         origins = step.layer._origins if step.layer else ()
-        flops = 2 * _multiply_adds(step)
-        nbytes = sum(int(slot.storage.nbytes) for slot in {*step.inputs, *step.outputs})
         flop_rate, byte_rate = (
-            amount / of_step[step] / 1e9 if amount and of_step[step] else None
+            amount / of_step[key] / 1e9 if amount and of_step[key] else None
             for amount in (flops, nbytes)
         )
         kernels.append(
@@ -177,7 +209,7 @@ def _kernels(runs: Sequence[_Run]) -> tuple[Kernel, ...]:
                 backend=step.backend,
                 layers=tuple(origin.name for origin in origins),
                 ops=operators_of(step.layer) if step.layer else (),
-                calls=len(seconds),
+                calls=calls[key, position, name],
                 median_seconds=statistics.median(seconds),
                 min_seconds=min(seconds),
                 max_seconds=max(seconds),

@@ -1,8 +1,9 @@
 """The loaded model that a report is about, at definite shapes and with a value for every input."""
 
+import copy
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,14 +18,19 @@ from armlite.graph.limits import check_limits
 from armlite.graph.network import Network, is_open
 from armlite.graph.tensor import Array, TensorInfo
 from armlite.insight.report import UsedDevice
+from armlite.optimizer.candidate import Candidate
+from armlite.optimizer.planning import survey_of
+from armlite.optimizer.port_options import check_constants, check_state, with_constants
 from armlite.optimizer.schedule import Step
 from armlite.optimizer.shapes import ShapeRules
+from armlite.optimizer.specialization import Placement
 from armlite.readers import Source
 from armlite.runtime.context import ExecutionContext
 from armlite.runtime.loaded import LoadedNetwork
 from armlite.runtime.program import Program
 from armlite.runtime.segments import LoadedSegment
 from armlite.runtime.shortcut import load_demanding, network_or_engine
+from armlite.runtime.state import first_shapes
 from armlite.runtime.values import RunValue
 
 Model = Source | Network | LoadedNetwork
@@ -59,6 +65,12 @@ class Subject:
     def devices(self) -> tuple[UsedDevice, ...]:
         return devices_of(self.model)
 
+    def rewind(self) -> None:
+        """State that grows starts again, so that each run does the same work on the same inputs."""
+        executable = self.model._executable
+        if any(is_open(executable.rules.declared[name]) for name in executable.state):
+            self.model.reset_state()
+
     def run_stepwise(self, visit: Callable[[Program, Step, list[ProfileEvent]], None]) -> None:
         """Run once, and stop after each step while its results are still in their place."""
 
@@ -70,17 +82,21 @@ class Subject:
 
 
 def devices_of(model: LoadedNetwork) -> tuple[UsedDevice, ...]:
+    return used_devices(list(model._executable.candidates.values()), model.placement)
+
+
+def used_devices(
+    candidates: Sequence[Candidate], placement: Sequence[Placement]
+) -> tuple[UsedDevice, ...]:
     """Of the backends that have a layer, in order of preference."""
-    used = {record.backend for record in model.placement} or {
-        next(iter(model._executable.candidates))
-    }
+    used = {record.backend for record in placement} or {candidates[0].id}
     devices = []
-    for backend, candidate in model._executable.candidates.items():
+    for candidate in candidates:
         device = max(candidate.backend.devices, key=lambda device: device.in_use)
-        if backend in used:
+        if candidate.id in used:
             devices.append(
                 UsedDevice(
-                    backend=backend,
+                    backend=candidate.id,
                     name=device.name,
                     kind=device.kind,
                     precision=candidate.precision,
@@ -95,11 +111,12 @@ def opened(source: Model, inputs: Any, keywords: Mapping[str, Any]) -> Iterator[
     """An input that is left out gets seeded random values, and an open size one that works."""
     feed = inputs if isinstance(inputs, Feed) else Feed(read=lambda rules: _named(inputs, rules))
     keywords, start = dict(keywords), time.perf_counter()
-    parsed = source if isinstance(source, LoadedNetwork) else _parsed(source, keywords)
+    parsed = parse(source, keywords)
     read_seconds, given = time.perf_counter() - start, None
     if isinstance(parsed, Network):
         shapes = keywords["shapes"] = named_shapes(parsed, keywords)
-        rules = ShapeRules(parsed, shapes)
+        network, state = _with_port_options(parsed, keywords)
+        rules = _without(state, ShapeRules(network, shapes))
         given = feed.read(rules)
         if not rules.ranges:
             unfixed = (name for name, info in rules.declared.items() if is_open(info))
@@ -107,7 +124,8 @@ def opened(source: Model, inputs: Any, keywords: Mapping[str, Any]) -> Iterator[
     start = time.perf_counter()
     with loaded(parsed, keywords) as model:
         load_seconds = time.perf_counter() - start
-        given = feed.read(model._executable.rules) if given is None else given
+        if given is None:
+            given = feed.read(_without(model._executable.state, model._executable.rules))
         subject = Subject(
             name=name_of(source),
             model=model,
@@ -139,9 +157,11 @@ def name_of(source: Model) -> str:
 
 def named_shapes(network: Network, keywords: Mapping[str, Any]) -> Any:
     """The command line gives the shape of a model's only input under the name None."""
-    shapes, names = keywords.get("shapes") or {}, list(network.inputs)
+    shapes = keywords.get("shapes") or {}
     if not isinstance(shapes, Mapping) or None not in shapes:
         return shapes
+    network, state = _with_port_options(network, keywords)
+    names = [name for name in network.inputs if name not in state]
     require(
         len(names) == len(shapes) == 1,
         f"give one shape for each input, as NAME=SHAPE; the inputs are {listing(names)}",
@@ -150,8 +170,7 @@ def named_shapes(network: Network, keywords: Mapping[str, Any]) -> Any:
 
 
 def layers_of(source: Model, action: str, keywords: dict[str, Any]) -> Network:
-    """It takes `signature` out of `keywords`, so that the rest can load the network."""
-    parsed = None if isinstance(source, LoadedNetwork) else _parsed(source, keywords)
+    parsed = parse(source, keywords)
     if not isinstance(parsed, Network):
         raise ArmliteError(
             f"{action} takes a model file or a Network, not an engine or a loaded model"
@@ -159,7 +178,25 @@ def layers_of(source: Model, action: str, keywords: dict[str, Any]) -> Network:
     return parsed
 
 
-def _parsed(source: Source | Network, keywords: dict[str, Any]) -> Source | Network:
+def _with_port_options(
+    network: Network, keywords: Mapping[str, Any]
+) -> tuple[Network, Collection[str]]:
+    """The network without the inputs in `constants`, and the inputs that are `state`."""
+    network = with_constants(network, check_constants(keywords.get("constants") or {}, network))
+    return network, check_state(keywords.get("state") or {}, network)
+
+
+def _without(state: Collection[str], rules: ShapeRules) -> ShapeRules:
+    """The rules for the inputs that the caller gives."""
+    narrowed = copy.copy(rules)
+    narrowed.declared = {name: x for name, x in rules.declared.items() if name not in state}
+    return narrowed
+
+
+def parse(source: Model, keywords: dict[str, Any]) -> Model:
+    """It takes `signature` out of `keywords`, so that the rest can load the result."""
+    if isinstance(source, LoadedNetwork):
+        return source
     limits = check_limits(keywords.get("limits"))
     return network_or_engine(source, limits, keywords.pop("signature", None))
 
@@ -179,27 +216,32 @@ def _named(inputs: Any, rules: ShapeRules) -> dict[str, Array]:
 
 def _complete(subject: Subject, given: Mapping[str, Array], seed: int) -> float:
     """Fill in the subject's inputs, and return how long it took to get ready for their shapes."""
-    rules, faults = subject.model._executable.rules, []
-    for shapes in [subject.model._build.guessed]:
-        random = np.random.default_rng(seed)
-        subject.inputs = {
-            name: given[name] if name in given else _drawn(random, info.with_shape(shapes[name]))
-            for name, info in rules.declared.items()
-        }
-        start = time.perf_counter()
-        try:
-            _ = subject.resident
-        except ArmliteError as error:
-            faults.append(error)
-        else:
-            return time.perf_counter() - start
-    guessed = [name for name, info in rules.declared.items() if is_open(info) and name not in given]
-    require(
-        not guessed,
-        f"no size that was tried works for the open input {listing(guessed)}, so give its shape "
-        f"({faults[0]})",
+    build, random = subject.model._build, np.random.default_rng(seed)
+    declared, shapes = _without(build.request.state, build.request.rules).declared, build.guessed
+    guessed = [name for name, info in declared.items() if is_open(info) and name not in given]
+    if guessed and build.request.state and not build.ready and shapes:
+        # A mask, for one, must suit the state as it starts.
+        known = {name: array.shape for name, array in given.items()}
+        known |= first_shapes(build, {**{name: shapes[name] for name in declared}, **known})
+        found = survey_of(build.recipe(), known).inputs
+        shapes = {**shapes, **{name: value.info.shape for name, value in found.items()}}
+    advice = (
+        f"no size that was tried works for the open input {listing(guessed)}, so give its shape"
     )
-    raise faults[0]
+    require(shapes or not guessed, advice)
+    subject.inputs = {
+        name: given[name]
+        if name in given
+        else _drawn(random, info.with_shape(shapes.get(name, info.shape)))
+        for name, info in declared.items()
+    }
+    start = time.perf_counter()
+    try:
+        _ = subject.resident
+    except ArmliteError as error:
+        require(not guessed or error.code == "unsupported", f"{advice} ({error})")
+        raise
+    return time.perf_counter() - start
 
 
 def _drawn(random: np.random.Generator, info: TensorInfo) -> Array:

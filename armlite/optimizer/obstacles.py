@@ -3,12 +3,15 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from armlite.errors import abridged
-from armlite.graph.composite import UnsupportedNetworkError
-from armlite.graph.graph import Origin
+from armlite.graph.composite import Unreadable, UnsupportedNetworkError
+from armlite.graph.graph import Layer, Origin
+from armlite.ops.custom import Custom
 from armlite.optimizer.assign import Assignment, offer, spell_unsupported
 from armlite.optimizer.candidate import Candidate
+from armlite.optimizer.segment import Routine, Segment, Site
 from armlite.optimizer.tracer import Tracer
 
 
@@ -25,20 +28,48 @@ class Unsupported:
         return f"no backend supports layer {self.layer!r} ({self.op}): {reasons}"
 
 
+class Part(NamedTuple):
+    """A segment's layers, with a backend for those that have one."""
+
+    segment: Segment
+    state: Assignment
+    unwritten: Sequence[Layer]
+    """The source layers that cannot be expanded, and those that follow them."""
+
+
 class Obstacles:
-    def __init__(self) -> None:
+    """`unreadable` is what a reader has found already, by the layer that needs it."""
+
+    def __init__(self, unreadable: Mapping[Origin, str] = {}) -> None:
         self.states: list[Assignment] = []
-        """For each segment: its layers, with a backend for those that have one."""
-        self.unchecked: dict[str, None] = {}
+        """Of every visit to a segment."""
+        self.parts: dict[Site, Part] = {}
+        """Of the last visit to each."""
+        self._unreadable = unreadable
         self._forms: dict[Origin, str] = {}
 
     def add(
-        self, tracer: Tracer, state: Assignment, candidates: Sequence[Candidate]
+        self, tracer: Tracer, segment: Segment, state: Assignment, candidates: Sequence[Candidate]
     ) -> "Obstacles":
         self.states.append(offer(state, candidates))
-        self._forms.update((x._origins[0], str(error)) for x, error in tracer.refused.items())
-        self.unchecked.update(dict.fromkeys(layer.name for layer in tracer.skipped))
+        left = {*tracer.refused, *tracer.skipped}
+        in_order = [x for x in segment.site.routine.graph.layers if x in left] if left else []
+        self.parts[segment.site] = Part(segment, self.states[-1], in_order)
+        for layer, error in tracer.refused.items():
+            if not isinstance(layer.op, Unreadable):
+                self._forms[layer._origins[0]] = str(error)
         return self
+
+    @property
+    def unreached(self) -> list[tuple[Routine, Sequence[Layer]]]:
+        """The rest of each graph, behind a branch or a loop that has an obstacle inside."""
+        endings = (part.segment.ending for part in reversed(self.parts.values()))
+        sites = (ending.site for ending in endings if ending and ending.site not in self.parts)
+        return [(routine, routine.graph.layers[at + 1 :]) for routine, at, _ in sites]
+
+    def unchecked(self, candidates: Sequence[Candidate]) -> list[str]:
+        known = {record.layer for record in self.unsupported(candidates)}
+        return list(dict.fromkeys(x.name for x in self._left if x.name not in known))
 
     def unsupported(self, candidates: Sequence[Candidate]) -> list[Unsupported]:
         refusals: dict[Origin, dict[str, str]] = defaultdict(dict)
@@ -48,17 +79,38 @@ class Obstacles:
                     refusals[source._origins[0]].update(state.refusals[source.name])
         for origin, form in self._forms.items():
             refusals[origin] = {c.id: f"it is not supported when {form}" for c in candidates}
+        for origin, what in self._needs(candidates).items():
+            refusals[origin] = {c.id: f"it needs {what}" for c in candidates}
         return [Unsupported(layer=o.name, op=o.op, refusals=r) for o, r in refusals.items()]
 
     def require_none(self, candidates: Sequence[Candidate]) -> None:
         found = self.unsupported(candidates)
         if not found:
             return
+        forms = {origin: f"{origin.op}, when {form}" for origin, form in self._forms.items()}
+        needs = {**self._needs(candidates), **forms}
         alike: dict[str, list[str]] = defaultdict(list)
-        for origin, form in self._forms.items():
-            alike[f"{origin.op}, when {form}"].append(repr(origin.name))
+        for origin, what in needs.items():
+            alike[what].append(repr(origin.name))
         lines = [f"  {what}: {abridged(names, 8)}" for what, names in alike.items()]
         lines[:0] = ["the network needs what is not supported:"] * bool(lines)
         lines += spell_unsupported(self.states, candidates)
-        first = next(iter(self._forms)).name if self._forms else found[0].layer
+        first = next(iter(needs)).name if needs else found[0].layer
         raise UnsupportedNetworkError("\n".join(lines), layer=first)
+
+    @property
+    def _left(self) -> list[Layer]:
+        unwritten = (part.unwritten for part in self.parts.values())
+        return [x for group in (*unwritten, *(rest for _, rest in self.unreached)) for x in group]
+
+    def _needs(self, candidates: Sequence[Candidate]) -> dict[Origin, str]:
+        """What is known to be missing even without shapes."""
+        mapped = {code for c in candidates for code in c.backend.custom_operators}
+        return {
+            **self._unreadable,
+            **{
+                layer._origins[0]: f"a plugin for the custom operator {layer.op.code}"
+                for layer in self._left
+                if isinstance(layer.op, Custom) and layer.op.code not in mapped
+            },
+        }

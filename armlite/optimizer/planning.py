@@ -11,6 +11,7 @@ from armlite.graph.graph import State, visible
 from armlite.graph.tensor import TensorInfo
 from armlite.optimizer.assign import Assignment
 from armlite.optimizer.candidate import Candidate
+from armlite.optimizer.obstacles import Obstacles
 from armlite.optimizer.recipe import Recipe, Variant
 from armlite.optimizer.request import Request
 from armlite.optimizer.segment import Site
@@ -130,6 +131,9 @@ def build(request: Request, candidates: Sequence[Candidate], evaluate: Evaluator
 
 def _build(request: Request, candidates: Sequence[Candidate], evaluate: Evaluator) -> Build:
     recipe, ready = request.recipe(candidates, evaluate), request.rules.ready
+    if request.unreadable:
+        survey = survey_of(recipe, None if request.rules.is_open else ready)
+        survey.obstacles.require_none(candidates)
     if ready is not None:
         try:
             return _compiled(request, recipe, ready)
@@ -156,7 +160,8 @@ def _build(request: Request, candidates: Sequence[Candidate], evaluate: Evaluato
 
 def survey_of(recipe: Recipe, shapes: Shapes | None) -> Survey:
     """At those input shapes, or else at any."""
-    return Survey(recipe.branch()).of(guesses(recipe.rules, shapes or {}))
+    survey = Survey(recipe.branch(), Obstacles(recipe.unreadable))
+    return survey.of(guesses(recipe.rules, shapes or {}))
 
 
 def guesses(rules: ShapeRules, shapes: Shapes) -> dict[str, Guess]:

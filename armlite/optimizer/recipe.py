@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from armlite.graph.emitter import Evaluator, Memo
-from armlite.graph.graph import Graph
+from armlite.graph.graph import Graph, Origin
 from armlite.graph.symbols import Symbols
 from armlite.optimizer.assign import Assignment, Held, Pin, resolve_held, resolve_pins
 from armlite.optimizer.candidate import Candidate, NeedsWholeNumbers
@@ -17,6 +17,7 @@ from armlite.optimizer.shapes import ShapeRules
 from armlite.optimizer.specialization import Specialization
 from armlite.optimizer.substitute import assign_and_substitute
 from armlite.optimizer.tracer import Marks, Sizing, Tracer
+from armlite.optimizer.watching import Watcher, WatchingTracer
 
 _MOST_TRACES = 3
 
@@ -46,9 +47,12 @@ class Recipe:
     evaluate: Evaluator
     memo: Memo
     marks: Sequence[Marks] = ()
+    unreadable: Mapping[Origin, str]
+    watcher: Watcher | None
 
     def tracer(self, site: Site, scope: Scope, sizing: Sizing) -> Tracer:
-        return Tracer(site, scope, sizing, self.candidates, self.evaluate, self.memo)
+        arguments = site, scope, sizing, self.candidates, self.evaluate, self.memo
+        return WatchingTracer(self.watcher, *arguments) if self.watcher else Tracer(*arguments)
 
     def prepare(self, site: Site, graph: Graph) -> Assignment:
         """The stages after tracing that compile nothing."""
@@ -85,7 +89,7 @@ class Recipe:
             candidates = [replace(candidate, offered_sizes=True) for candidate in candidates]
         state = self.prepare(site, graph)
         if tracer.refused:
-            Obstacles().add(tracer, state, candidates).require_none(candidates)
+            Obstacles().add(tracer, segment, state, candidates).require_none(candidates)
         specialization = None
         if graph.outputs or segment.is_whole:
             state = assign_and_substitute(state, candidates, self.memo)

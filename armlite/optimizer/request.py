@@ -9,7 +9,7 @@ from typing import Any
 from armlite import ops
 from armlite.errors import ArmliteError, listing, require
 from armlite.graph.emitter import Evaluator, Memo
-from armlite.graph.graph import Graph
+from armlite.graph.graph import Graph, Origin
 from armlite.graph.network import Network
 from armlite.graph.tensor import Array, Quantization
 from armlite.optimizer.assign import Held, Pin, check_held, check_pin
@@ -18,6 +18,7 @@ from armlite.optimizer.port_options import check_constants, check_state, with_co
 from armlite.optimizer.recipe import Recipe
 from armlite.optimizer.segment import Routine
 from armlite.optimizer.shapes import ShapeRange, ShapeRules
+from armlite.optimizer.watching import Watcher
 
 _PRECISIONS = ("float32", "float16")
 _ARITHMETIC = (ops.Comparison, ops.ElementwiseBinary, ops.ElementwiseUnary, ops.Reduce)
@@ -39,6 +40,8 @@ class Request:
     """For an input: the output that it gets after each run."""
     constants: Mapping[str, Array] = field(default_factory=dict)
     """The inputs that `source` has as constants, and that `rules` no longer knows."""
+    unreadable: Mapping[Origin, str] = field(default_factory=dict)
+    watcher: Watcher | None = None
 
     @classmethod
     def of(
@@ -75,6 +78,8 @@ class Request:
             keep_float32=check_held(keep_float32, network),
             state=check_state({} if state is None else state, network),
             constants=fixed,
+            unreadable=network._unreadable,
+            watcher=network._watcher,
         )
 
     @cached_property
@@ -90,6 +95,8 @@ class Request:
             keep_float32=self.keep_float32,
             evaluate=evaluate,
             memo=Memo(),
+            unreadable=self.unreadable,
+            watcher=self.watcher,
         )
 
 

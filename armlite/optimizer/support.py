@@ -10,7 +10,7 @@ from armlite.optimizer.recipe import Recipe
 from armlite.optimizer.specialization import Placement, placement
 from armlite.optimizer.survey import Survey
 
-__all__ = ["SupportReport", "Unsupported", "check_support"]
+__all__ = ["SupportReport", "Unsupported", "report_of", "survey_support"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,29 +32,33 @@ class SupportReport:
         return "\n".join(lines)
 
 
-def check_support(recipe: Recipe) -> SupportReport:
-    """Under a range, the report is that of `opt` unless only one of its ends has a refusal."""
+def survey_support(recipe: Recipe) -> Survey:
+    """Under a range, it is that of `opt` unless only one of its ends has a refusal."""
     rules = recipe.rules
     if not rules.ranges:
         survey = survey_of(recipe, rules.ready)
         if survey.fault and rules.ready is not None and rules.is_open:
             survey = survey_of(recipe, None)
-        return _report(survey)
-    reports = []
+        return _begun(survey)
+    surveys = []
     for point in ("opt", "max", "min"):
         with blame(f"the {point} of the ShapeRange"):
-            reports.append(_report(survey_of(recipe, rules.at(point))))
-        if not reports[-1]:
-            return reports[-1]
-    return reports[0]
+            surveys.append(_begun(survey_of(recipe, rules.at(point))))
+        if not report_of(surveys[-1]):
+            return surveys[-1]
+    return surveys[0]
 
 
-def _report(survey: Survey) -> SupportReport:
-    obstacles = survey.obstacles
-    if survey.fault and not obstacles.states:
-        raise survey.fault
+def report_of(survey: Survey) -> SupportReport:
+    obstacles, candidates = survey.obstacles, survey.recipe.candidates
     return SupportReport(
         placement=placement(*obstacles.states),
-        unsupported=obstacles.unsupported(survey.recipe.candidates),
-        unchecked=list(obstacles.unchecked),
+        unsupported=obstacles.unsupported(candidates),
+        unchecked=obstacles.unchecked(candidates),
     )
+
+
+def _begun(survey: Survey) -> Survey:
+    if survey.fault and not (survey.obstacles.states or survey.recipe.unreadable):
+        raise survey.fault
+    return survey

@@ -172,7 +172,7 @@ class Survey:
             scope, tracer, segment, graph = self._trace(site, scope)
             self.inputs, self.visits[site] = self.inputs or scope, scope
             state = self.recipe.prepare(site, _at_guessed_sizes(graph, segment.symbols))
-            self.obstacles.add(tracer, state, self.recipe.candidates)
+            self.obstacles.add(tracer, segment, state, self.recipe.candidates)
             results = {k: _guess(r, segment, graph, scope) for k, r in segment.results.items()}
             ending = segment.ending
             if ending is None:

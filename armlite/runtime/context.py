@@ -296,7 +296,11 @@ class ExecutionContext:
         return self._next_state[name]
 
     def _choose_cells(
-        self, loaded: LoadedSegment, scope: Scope, made: dict[str, RunValue], cells: dict[Slot, Cell]
+        self,
+        loaded: LoadedSegment,
+        scope: Scope,
+        made: dict[str, RunValue],
+        cells: dict[Slot, Cell],
     ) -> dict[Slot, Cell]:
         """For the roots outside the arena, beside the `cells` that are lent. The outputs among
         them go into `made`."""

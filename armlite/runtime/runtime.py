@@ -26,7 +26,8 @@ from armlite.optimizer.optimized import OptimizedNetwork, Target
 from armlite.optimizer.planning import Build, build
 from armlite.optimizer.request import Request
 from armlite.optimizer.shapes import ShapeRange
-from armlite.optimizer.support import SupportReport, check_support
+from armlite.optimizer.support import SupportReport, report_of, survey_support
+from armlite.optimizer.survey import Survey
 from armlite.readers import Source
 from armlite.reporting import Recorder, Reporting
 from armlite.runtime import forking
@@ -144,18 +145,19 @@ class Runtime:
         max_threads: int | None = None,
     ) -> SupportReport:
         """Whether `optimize` would find a backend for every layer. It compiles nothing."""
-        with self._call("optimize_failed"):
-            request = Request.of(
-                network,
-                shapes=shapes,
-                precision=precision,
-                pin=pin,
-                keep_float32=keep_float32,
-                state=state,
-                constants=constants,
-            )
-            candidates = self._candidates(backends, backend_options, precision, max_threads)
-            return check_support(request.recipe(candidates, self._backends.evaluate))
+        survey = self._survey(
+            network,
+            backends=backends,
+            shapes=shapes,
+            precision=precision,
+            pin=pin,
+            keep_float32=keep_float32,
+            state=state,
+            constants=constants,
+            backend_options=backend_options,
+            max_threads=max_threads,
+        )
+        return report_of(survey)
 
     def load(
         self,
@@ -254,6 +256,20 @@ class Runtime:
             self._backends.candidate(backend, options.get(backend.id, {}), precision, threads)
             for backend in self._backends.choose(backends)
         ]
+
+    def _survey(
+        self,
+        network: Network,
+        *,
+        backends: Sequence[str] | None = None,
+        backend_options: Mapping[str, Mapping[str, Any]] | None = None,
+        max_threads: int | None = None,
+        **settings: Any,
+    ) -> Survey:
+        with self._call("optimize_failed"):
+            request = Request.of(network, **settings)
+            candidates = self._candidates(backends, backend_options, request.precision, max_threads)
+            return survey_support(request.recipe(candidates, self._backends.evaluate))
 
     def _optimize(self, request: Request, candidates: Sequence[Candidate]) -> OptimizedNetwork:
         return self._wrap(build(request, candidates, self._backends.evaluate))

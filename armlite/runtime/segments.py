@@ -127,7 +127,7 @@ class LoadedSegment:
     def launch_for(self, moved: Mapping[Slot, Location], user: object) -> Launch:
         """With some roots outside the arena, in memory that lasts as long as `user` does."""
         launches, key = self.users.setdefault(user, {}), tuple(moved.items())
-        launch = launches[key] = launches.pop(key, None) or self._launch(moved)
+        launch = launches[key] = launches.pop(key) if key in launches else self._launch(moved)
         if len(launches) > _KEPT_LAUNCHES:
             del launches[next(iter(launches))]
         return launch

@@ -3,14 +3,14 @@
 import inspect
 import os
 import stat
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from armlite.engine import is_engine
 from armlite.errors import blame, listing, require
 from armlite.graph.limits import Limits
 from armlite.graph.network import Network
-from armlite.readers import Source, read, require_no_signature
+from armlite.readers import Source, read_leniently, require_no_signature
 from armlite.readers.content import open_content
 from armlite.reporting import Reporting
 from armlite.runtime.loaded import LoadedNetwork
@@ -30,13 +30,7 @@ def load_demanding(
     backends: Collection[str], source: Source | Network, keywords: dict[str, Any]
 ) -> LoadedNetwork:
     """`load`, but it is an error, and no fallback, if one of `backends` does not start."""
-    stages = [_keywords(stage) for stage in (Runtime, Runtime.optimize, Runtime.load)]
-    known = dict.fromkeys(name for names in (*stages, ["signature"]) for name in names)
-    for name in keywords:
-        require(name in known, f"load() has no keyword {name!r}; it has {listing(known)}")
-    for_runtime, for_optimize, for_load = (
-        {name: keywords.pop(name) for name in names if name in keywords} for names in stages
-    )
+    for_runtime, for_optimize, for_load = by_stage(keywords)
     runtime = Runtime(**for_runtime)
     try:
         with Reporting(runtime._recorder, "bad_model"):
@@ -55,6 +49,15 @@ def load_demanding(
     return model
 
 
+def by_stage(keywords: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Those of `Runtime`, of `optimize` and of `Runtime.load`."""
+    stages = [_keywords(stage) for stage in (Runtime, Runtime.optimize, Runtime.load)]
+    known = dict.fromkeys(name for names in (*stages, ["signature"]) for name in names)
+    for name in keywords:
+        require(name in known, f"load() has no keyword {name!r}; it has {listing(known)}")
+    return [{name: keywords[name] for name in names if name in keywords} for names in stages]
+
+
 def network_or_engine(
     source: Source | Network, limits: Limits, signature: str | None = None
 ) -> Source | Network:
@@ -68,7 +71,7 @@ def network_or_engine(
     if is_engine(source):
         require_no_signature(signature, "an engine")
         return source
-    return read(source, limits=limits, signature=signature)
+    return read_leniently(source, limits, signature)
 
 
 def _can_be_read_once(source: Source) -> bool:

@@ -80,9 +80,9 @@ def test_open_sizes_are_filled_with_ones_that_work():
     network = chain(ops.Pooling2d(kind="max", size=100), shape=(1, None, None, 1))
     height = armlite.explain(network, backends=["reference"]).nodes[0].types[0].split(", ")[1]
     assert int(height) >= 100
-    too_wide = chain(ops.Pooling2d(kind="max", size=1000), shape=(1, None, None, 1))
+    never = chain(ops.Reshape(shape=(7,)), shape=(None, 2))
     with pytest.raises(armlite.ArmliteError, match="open input 'x', so give its shape"):
-        armlite.explain(too_wide, backends=["reference"])
+        armlite.explain(never, backends=["reference"])
 
 
 class Page(HTMLParser):

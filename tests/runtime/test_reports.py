@@ -50,12 +50,12 @@ def test_check_covers_the_ends_of_a_range():
 def test_check_goes_on_past_an_operator_that_cannot_be_expanded():
     model = onnx.parser.parse_model("""
         <ir_version: 8, opset_import: ["": 17]>
-        g (float[4] x, int64[2] shape) => (y) {
-            [before] a = Neg(x)  [open] b = Reshape(a, shape)  [after] y = Relu(b)
+        g (float[1, 1, 2, 2, 2, 2] x) => (y) {
+            [before] a = Neg(x)  [odd] b = Conv(a, a)  [after] y = Relu(b)
         }""")
     with armlite.Runtime(plugins=[Toy]) as runtime:
         report = runtime.check(armlite.read(model.SerializeToString()), backends=["toy"])
-    assert [record.layer for record in report.unsupported] == ["before", "open"]
+    assert [record.layer for record in report.unsupported] == ["before", "odd"]
     assert report.unchecked == ["after"]
 
 
