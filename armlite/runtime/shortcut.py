@@ -50,12 +50,13 @@ def load_demanding(
 
 
 def by_stage(keywords: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """Those of `Runtime`, of `optimize` and of `Runtime.load`."""
+    """Those of `Runtime`, of `optimize` and of `Runtime.load`. The first that has one takes it."""
     stages = [_keywords(stage) for stage in (Runtime, Runtime.optimize, Runtime.load)]
     known = dict.fromkeys(name for names in (*stages, ["signature"]) for name in names)
     for name in keywords:
         require(name in known, f"load() has no keyword {name!r}; it has {listing(known)}")
-    return [{name: keywords[name] for name in names if name in keywords} for names in stages]
+    left = dict(keywords)
+    return [{name: left.pop(name) for name in names if name in left} for names in stages]
 
 
 def network_or_engine(

@@ -4,14 +4,14 @@ import json
 
 import numpy as np
 import pytest
-from support.backends import Toy, variant
-from support.control_flow import BRANCH, CACHE, SELECTED, SUM, loop, signs
-from support.onnx_files import from_text
 
 import armlite
 from armlite import ops
 from armlite.cli.main import main
 from armlite_backends.reference import ReferenceBackend
+from support.backends import Toy, variant
+from support.control_flow import BRANCH, CACHE, SELECTED, SUM, loop, signs
+from support.onnx_files import from_text
 
 REFERENCE = {"backends": ["reference"]}
 
@@ -21,7 +21,10 @@ def by_name(report):
 
 
 def read_by(report, name):
-    return {(node.layers or node.tensors)[0] for node in (report.nodes[i] for i in by_name(report)[name].reads)}
+    return {
+        (node.layers or node.tensors)[0]
+        for node in (report.nodes[i] for i in by_name(report)[name].reads)
+    }
 
 
 def test_explain_shows_both_branches_and_their_edges(backend):
@@ -44,7 +47,11 @@ def test_explain_shows_both_branches_and_their_edges(backend):
         (SELECTED, {}, {"positive", "where", "pick", "twice"}),
         (loop("n"), {}, {"early", "repeat", "step", "late"}),
         (loop(passes=2), {}, {"early", "step", "late"}),
-        (loop("n"), {"shapes": {"x": armlite.ShapeRange((1,), (4,), (9,))}}, {"early", "repeat", "step", "late"}),
+        (
+            loop("n"),
+            {"shapes": {"x": armlite.ShapeRange((1,), (4,), (9,))}},
+            {"early", "repeat", "step", "late"},
+        ),
         (CACHE, {"state": {"cache": "grown"}}, {"append", "total"}),
     ],
     ids=["data-dependent", "loop", "unrolled", "range", "state"],
@@ -58,7 +65,9 @@ def test_every_report_names_the_layers(source, keywords, layers):
     kernels = armlite.profile(source, inputs, runs=2, **keywords).kernels
     assert {name for kernel in kernels for name in kernel.layers} >= layers - {"repeat", "append"}
     twin = variant(ReferenceBackend, id="twin")
-    comparison = armlite.compare(source, inputs, **{**keywords, "backends": ["twin"]}, plugins=[twin])
+    comparison = armlite.compare(
+        source, inputs, **{**keywords, "backends": ["twin"]}, plugins=[twin]
+    )
     assert comparison
     assert {name for d in comparison.tensors for name in d.layers} >= layers - {"repeat", "append"}
     assert armlite.bench(source, inputs, runs=2, **keywords).runs == 2
@@ -93,7 +102,13 @@ def test_debug_shows_each_pass(passes):
 
     def debug(**keywords):
         shown.clear()
-        armlite.debug(loop(2, passes), inputs, callback=lambda *call: shown.append(call), **keywords, **REFERENCE)
+        armlite.debug(
+            loop(2, passes),
+            inputs,
+            callback=lambda *call: shown.append(call),
+            **keywords,
+            **REFERENCE,
+        )
         return [(name, value[0]) for name, value in shown if value.ndim]
 
     steps = [("step", 2), ("step", 3), ("step", 4)]

@@ -5,15 +5,15 @@ import dataclasses
 import numpy as np
 import onnx
 import pytest
-from support.backends import Private, variant
-from support.control_flow import BRANCH, CACHE, SELECTED, loop, signs
-from support.networks import load_on
-from support.onnx_files import assert_close, from_text, noise, one_node, oracle
 
 import armlite
 from armlite import ops
 from armlite.backend import Backend
 from armlite_backends.reference import ReferenceBackend
+from support.backends import Private, variant
+from support.control_flow import BRANCH, CACHE, SELECTED, loop, signs
+from support.networks import load_on
+from support.onnx_files import assert_close, from_text, noise, one_node, oracle
 
 
 def looped(x, passes):
@@ -125,7 +125,10 @@ def plain(base, seen):
         seen.add(shapes[0])
         return base.check_layer(self, context)
 
-    members = {"operators": ReferenceBackend.operators, "capabilities": ReferenceBackend.capabilities}
+    members = {
+        "operators": ReferenceBackend.operators,
+        "capabilities": ReferenceBackend.capabilities,
+    }
     return variant(base, id="plain", check_layer=check_layer, **members)
 
 

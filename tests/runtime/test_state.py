@@ -5,12 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support.control_flow import BRANCH, CACHE, SUM, loop, signs
-from support.networks import load_on, placed
-from support.onnx_files import from_text
 
 import armlite
 from armlite_backends.reference import movement
+from support.control_flow import BRANCH, CACHE, SUM, loop, signs
+from support.networks import load_on, placed
+from support.onnx_files import from_text
 
 X = signs(256)
 SUMMING, GROWING = {"before": "after"}, {"cache": "grown"}
@@ -97,7 +97,9 @@ class Blocks:
 
 
 @pytest.mark.parametrize(
-    ("source", "state", "shape", "sign"), [(SUM, SUMMING, (256,), -1), (CACHE, GROWING, (1, 1, 256), 1)], ids=["sum", "cache"]
+    ("source", "state", "shape", "sign"),
+    [(SUM, SUMMING, (256,), -1), (CACHE, GROWING, (1, 1, 256), 1)],
+    ids=["sum", "cache"],
 )
 def test_bindings_and_output_allocators_share_the_state(backend, source, state, shape, sign):
     x, y = signs(*shape), np.zeros(shape[-2:], np.float32)
