@@ -234,9 +234,11 @@ def test_loops_inside_each_other_are_limited_together():
     x = np.ones(8, np.float32)
     with load(loops([40, 40]), iterations=40) as model:
         assert model.run(x)["y"].tolist() == [-1] * 8
-    with load(idle_loops(4), iterations=4000, layers=1000) as model:
-        with pytest.raises(ArmliteError, match="the run's loops come to 4,001 passes"):
-            model.run(x[:1])
+    with (
+        load(idle_loops(4), iterations=4000, layers=1000) as model,
+        pytest.raises(ArmliteError, match="the run's loops come to 4,001 passes"),
+    ):
+        model.run(x[:1])
 
 
 COSTLY_AT_FIRST = """early = Less (i1, two) r0 = If (early) <

@@ -14,7 +14,7 @@ import armlite_kernels
 import check_graphs
 from armlite import ops
 from armlite_backends.reference import elementwise
-from differential import oracle
+from differential import oracle, programs
 from differential.generator import generate
 from differential.graph import Graph, Node
 from differential.shrinking import shrink
@@ -51,11 +51,40 @@ def test_random_graphs_agree(trials, only, seeds):
     assert trials.counts["of them left open by rounding"] < trials.counts["output elements"] / 50
 
 
+@pytest.mark.parametrize(
+    ("only", "seeds"),
+    [("reference", range(24)), pytest.param("", range(8), marks=pytest.mark.slow)],
+)
+def test_random_programs_agree(trials, only, seeds):
+    assert list(check_graphs.check_programs(trials, seeds, only=only)) == []
+    assert trials.counts["program runs on reference"] >= 6 * len(seeds)
+
+
+@pytest.mark.slow
+def test_random_programs_stay_inside_their_memory_under_oclgrind():
+    need(shutil.which("oclgrind"), "Oclgrind")
+    command = [sys.executable, check_graphs.__file__, "0", "16", "--programs", "--oclgrind"]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    result = subprocess.run(command, capture_output=True, text=True, env=environment)
+    assert (result.returncode, "on Oclgrind" in result.stdout) == (0, True), result.stdout
+
+
+def test_programs_nest_their_branches_and_loops():
+    def nestings(graph, owner=None):
+        for node in graph.node:
+            yield owner, node.op_type
+            for attribute in node.attribute:
+                yield from nestings(attribute.g, node.op_type)
+
+    found = {pair for seed in range(60) for pair in nestings(programs.generate(seed).model.graph)}
+    assert {(a, b) for a in (None, "If", "Loop") for b in ("If", "Loop", "Scan", "NonZero")} < found
+
+
 def test_graphs_have_every_type_and_every_operator_but_those_for_detection():
     graphs = [generate(seed) for seed in range(300)]
     values = [x for graph in graphs for x in oracle.evaluate(graph).values()]
     missing = set(ops.__all__) - {node.op.name for graph in graphs for node in graph.nodes}
-    assert missing == {"Op", "DetectionPostProcess", "NonMaxSuppression"}
+    assert missing == {"Op", "DetectionPostProcess", "NonMaxSuppression", "Unique"}
     assert len({x.dtype for x in values}) == 12
     for test in (np.isnan, np.isinf, lambda x: x.size == 0, lambda x: x.ndim == 0):
         assert any(np.any(test(x)) for x in values)

@@ -78,7 +78,7 @@ class _Writer:
         return self("Mod", name, 5.0, fmod=1)
 
     def number(self, x: Matrix) -> str:
-        """From 0 to 3, in a vector of one int64. It follows from the values of `x`, or its shape."""
+        """A vector of one int64, from 0 to 3. It follows from the values or the shape of `x`."""
         if self.draw.random() < 0.3:
             return self("Mod", self("Shape", x.name, end=1), [4])
         total = self("ReduceSum", self("Reshape", x.name, [-1]))

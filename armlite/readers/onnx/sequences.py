@@ -71,9 +71,11 @@ def _concat(node: Node) -> Sequence[Tensor]:
 
 def _split(node: Node) -> Sequence[Tensor]:
     x, given = node.input(), node.optional(1)
-    axis, keep = node.axis(x.info.rank), node.flag("keepdims") or given is not None
+    axis = node.axis(x.info.rank)
     sizes, total = given or node.constant(1, np.int64), x.info.shape[axis]
     is_even = sizes.info.rank == 0
+    # The specification ignores keepdims beside a size. PyTorch's unbind gives 1, and relies on it.
+    keep = node.flag("keepdims") or not (is_even and node.known(sizes).item() == 1)
     if is_even and (
         isinstance(total, Size) or sizes.data is None or total > _MOST_PARTS * sizes.data
     ):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import armlite
-from support.onnx_files import Fed, check_runs, from_text, noise, one_node
+from support.onnx_files import Fed, check_runs, from_text, noise, one_node, run
 
 X = noise(2, 3)
 YES, NO = np.array(True), np.array(False)
@@ -39,9 +39,8 @@ def test_branch_that_is_not_taken_need_not_suit_the_shapes():
                     else_branch = b () => (r) { r = Neg (x) }>
     }"""
     check_runs(from_text(text), [{"c": NO, "x": noise(3)}, {"c": YES, "x": noise(4)}])
-    with armlite.load(from_text(text), backends=["reference"]) as model:
-        with pytest.raises(armlite.ArmliteError, match=r"'y' \(If\).*'r' \(Reshape\)"):
-            model.run({"c": YES, "x": noise(3)})
+    with pytest.raises(armlite.ArmliteError, match=r"'y' \(If\).*'r' \(Reshape\)"):
+        run(from_text(text), {"c": YES, "x": noise(3)})
 
 
 def test_loop_until_the_data_says_so(backend):
@@ -141,9 +140,12 @@ def test_list_that_a_loop_appends_to(backend):
 
 SEQUENCES = {
     "unbind": "s = SplitToSequence <keepdims = 0> (x) y = SequenceAt (s, n)",
+    "PyTorch's unbind": """one = Constant <value = int64 {1}> ()
+        s = SplitToSequence <keepdims = 0> (x, one) y = SequenceAt (s, n)""",
     "chunks": "s = SplitToSequence (x, two) y = SequenceAt (s, n)",
     "columns": "s = SplitToSequence <axis = 1> (x, two) y = SequenceAt (s, n)",
-    "erase": "s = SplitToSequence (x) t = SequenceErase (s, n) y = ConcatFromSequence <axis = 1> (t)",
+    "erase": """s = SplitToSequence (x) t = SequenceErase (s, n)
+        y = ConcatFromSequence <axis = 1> (t)""",
     "insert": """s = SequenceConstruct (x, x) a = Neg (x) t = SequenceInsert (s, a, n)
         y = ConcatFromSequence <axis = 0> (t)""",
     "map": """s = SplitToSequence (x, two)
@@ -155,7 +157,7 @@ SEQUENCES = {
 
 @pytest.mark.parametrize("name", SEQUENCES)
 def test_sequences(name):
-    nodes = SEQUENCES[name].replace("y = ", "z = ") + " y = Neg (z)"
+    nodes = SEQUENCES[name].replace(" y = ", " z = ") + " y = Neg (z)"
     text = f"g (int64 n, float[m, 3] x) => (y) <int64 two = {{2}}> {{ {nodes} }}"
     feeds = [{"n": np.array(n), "x": noise(m, 3)} for n, m in ((0, 2), (1, 5), (-1, 3), (-2, 8))]
     check_runs(from_text(text), feeds)
@@ -178,7 +180,8 @@ def test_sequence_of_a_known_length_needs_no_host():
         ("y = SplitToSequence (x)", "output 'y' is a sequence"),
         (
             """go = Cast <to = 9> (x) y = If (go) <
-                then_branch = a () => (r) { r = Neg (x) }, else_branch = b () => (r) { r = Abs (x) }>""",
+                then_branch = a () => (r) { r = Neg (x) },
+                else_branch = b () => (r) { r = Abs (x) }>""",
             "its condition must be one value",
         ),
     ],
@@ -186,4 +189,4 @@ def test_sequence_of_a_known_length_needs_no_host():
 def test_misuse_names_its_cause(nodes, message):
     model = from_text(f"g (int64 n, float[2, 3] x) => (y) {{ {nodes} }}")
     with pytest.raises(armlite.ArmliteError, match=message):
-        armlite.load(model, backends=["reference"]).run(counts(7)[0])
+        run(model, counts(7)[0])
