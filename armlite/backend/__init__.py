@@ -1,6 +1,7 @@
 """All that a backend needs. docs/backends.md is the tutorial."""
 
 from armlite.backend.cache import BackendCache, cache_folder
+from armlite.backend.claims import Claim, Refusal, Rewrite, TooLarge
 from armlite.backend.contexts import (
     BackendContext,
     CacheContext,
@@ -11,6 +12,7 @@ from armlite.backend.contexts import (
     OptimizeContext,
     PayloadContext,
     ProfileContext,
+    ViewContext,
     WorkloadContext,
 )
 from armlite.backend.contract import API_VERSION, Backend
@@ -40,6 +42,7 @@ __all__ = [
     "Block",
     "CacheContext",
     "Capabilities",
+    "Claim",
     "CustomOperatorContext",
     "Device",
     "DmaBufMapping",
@@ -63,6 +66,8 @@ __all__ = [
     "PayloadContext",
     "ProfileContext",
     "ProfileEvent",
+    "Refusal",
+    "Rewrite",
     "Size",
     "SizeValues",
     "Storage",
@@ -71,7 +76,9 @@ __all__ = [
     "Tensor",
     "TensorHandle",
     "TensorInfo",
+    "TooLarge",
     "Varying",
+    "ViewContext",
     "WorkloadContext",
     "cache_folder",
     "hookimpl",

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from armlite.backend.cache import BackendCache
+from armlite.backend.claims import Claim
 from armlite.graph.graph import Layer
 from armlite.graph.symbols import SizeValues
 from armlite.graph.tensor import TensorInfo
@@ -29,6 +30,16 @@ class LayerContext:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ViewContext:
+    """Layers that are on offer. `claims` are the backend's own among them, in running order."""
+
+    view: SubgraphView
+    options: Mapping[str, Any]
+    precision: str
+    claims: tuple[Claim, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
 class OptimizeContext:
     view: SubgraphView
     options: Mapping[str, Any]
@@ -40,6 +51,8 @@ class OptimizeContext:
     packed through it, with the constant `Tensor` in the key, are also held in memory only once."""
     max_threads: int
     """How many threads or processes may compile at once."""
+    claims: tuple[Claim, ...] = ()
+    """The backend's claims in the view, in running order."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,10 +1,11 @@
 """The backend interface."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from armlite.backend import table
+from armlite.backend.claims import Claim, Refusal, Rewrite, TooLarge
 from armlite.backend.contexts import (
     BackendContext,
     CacheContext,
@@ -15,6 +16,7 @@ from armlite.backend.contexts import (
     OptimizeContext,
     PayloadContext,
     ProfileContext,
+    ViewContext,
     Workload,
     WorkloadContext,
 )
@@ -27,7 +29,7 @@ from armlite.memory.blocks import Allocator
 from armlite.memory.handles import HandleFactory
 from armlite.memory.host import HostFactory
 
-API_VERSION = (1, 0)
+API_VERSION = (1, 1)
 
 
 class Backend:
@@ -38,7 +40,8 @@ class Backend:
 
     id: ClassVar[str]
     api_version: ClassVar[tuple[int, int]] = (1, 0)
-    """It loads under the same major version, with this minor version or a later one."""
+    """It loads under the same major version, with this minor version or a later one. From (1, 1)
+    on, operators arrive in normal form, and the hooks that take a `ViewContext` are called."""
     priority: ClassVar[int] = 0
     """When the user names no backends, the higher comes first. That of "opencl" is 100."""
     options: ClassVar[Mapping[str, Option]] = {}
@@ -60,10 +63,22 @@ class Backend:
     def __init__(self, context: BackendContext) -> None:
         """Open the hardware. Raising makes the backend unavailable, with that as the reason."""
 
+    def rewrite_layers(self, context: ViewContext) -> Iterable[Rewrite]:
+        """Other ways to write some of the layers on offer, which suit the hardware better."""
+        return ()
+
+    def claim_layers(self, context: ViewContext) -> Iterable[Claim | Refusal]:
+        """The groups of layers that it takes as one. `check_layer` is asked about the rest."""
+        return ()
+
     def check_layer(self, context: LayerContext) -> str | None:
         """The reason to refuse a layer, or None to take it. It must compile nothing."""
         found = table.look_up(self.operators, context.layer)
         return found if isinstance(found, str) else None
+
+    def check_partition(self, context: ViewContext) -> Refusal | TooLarge | None:
+        """None to accept its layers as one view. What a refusal leaves is offered again."""
+        return None
 
     def optimize_subgraph_view(self, context: OptimizeContext) -> OptimizationViews:
         """Substitute precompiled layers in a view of layers that the backend took."""

@@ -31,6 +31,9 @@ class Capabilities:
     run_time_sizes: bool = False
     """It takes layers with a `Size` in their shapes and fields, and so serves many input shapes.
     If not, it sees whole numbers, and is asked again for each shape."""
+    whole_operators: Collection[type] = ()
+    """Classes such as `ops.Quantized` and `ops.LayerNorm`, which it is offered in one piece. If it
+    refuses one, it is then offered the decomposition."""
 
 
 @dataclass(frozen=True, kw_only=True)

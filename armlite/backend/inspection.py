@@ -1,6 +1,6 @@
 """Checking what a started backend declares, so that a mistake costs only that backend."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from armlite.graph.op import Op
 from armlite.memory.blocks import MemorySource
 from armlite.memory.handles import HandleFactory
 from armlite.memory.supplier import check_allocator
+from armlite.ops.whole import Whole
+from armlite.reporting import warn
 
 
 def check_declarations(backend: Backend) -> None:
@@ -25,6 +27,7 @@ def check_declarations(backend: Backend) -> None:
         and all(np.dtype(dtype).kind in "biuf" for dtype in backend.capabilities.dtypes),
         "capabilities.dtypes must be a collection of type names",
     )
+    _check_opt_ins(backend)
     require(isinstance(backend.fingerprint, str), "fingerprint must be a string")
     require(isinstance(backend.operators, Mapping), "operators must be a dict")
     require(isinstance(backend.custom_operators, Mapping), "custom_operators must be a dict")
@@ -55,6 +58,32 @@ def check_declarations(backend: Backend) -> None:
             and all(map(_is_matcher, fusion.pattern)),
             f"a fusion's pattern must be a list of operators, not {fusion.pattern!r}",
         )
+
+
+def _check_opt_ins(backend: Backend) -> None:
+    """What a backend has written and not asked for would never be used."""
+    wanted = backend.capabilities.whole_operators
+    require(
+        isinstance(wanted, Collection)
+        and all(isinstance(kind, type) and issubclass(kind, Whole) for kind in wanted),
+        "capabilities.whole_operators must be a collection of classes such as ops.Quantized",
+    )
+    if backend.api_version < (1, 1):
+        for hook in ("rewrite_layers", "claim_layers", "check_partition"):
+            if overrides(backend, hook):
+                message = f"backend {backend.id!r} needs api_version = (1, 1) for its {hook}()"
+                warn("api_version", f"{message} to be called")
+        return
+    for key in backend.operators if isinstance(backend.operators, Mapping) else ():
+        kind = key if isinstance(key, type) else type(key)
+        require(
+            not issubclass(kind, Whole) or kind in wanted,
+            f"its operators have {kind.__name__}, so capabilities.whole_operators must too",
+        )
+
+
+def overrides(backend: Backend, hook: str) -> bool:
+    return getattr(getattr(backend, hook), "__func__", None) is not getattr(Backend, hook)
 
 
 def _is_matcher(key: object) -> bool:

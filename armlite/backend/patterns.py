@@ -3,10 +3,11 @@
 from collections.abc import Callable, Collection, Sequence
 
 from armlite import ops
-from armlite.errors import require
+from armlite.errors import ArmliteError, require
 from armlite.graph.graph import Layer
 from armlite.graph.op import Op
 from armlite.graph.view import SubgraphView
+from armlite.ops.normal_form import normalized
 
 Matcher = type[Op] | Op | Callable[[Layer], bool]
 """An operator class, an operator with exactly these attributes, or a test of the layer."""
@@ -18,8 +19,18 @@ def matches(matcher: Matcher, layer: Layer) -> bool:
     if isinstance(matcher, type):
         return isinstance(layer.op, matcher)
     if isinstance(matcher, Op):
-        return layer.op == matcher
+        return layer.op == matcher or (layer._is_normalized and _is_normal_form(matcher, layer))
     return bool(matcher(layer))
+
+
+def _is_normal_form(op: Op, layer: Layer) -> bool:
+    """A backend may write `stride=2` in its table, and is given `stride=(2, 2)`."""
+    try:
+        return type(op) is type(layer.op) and layer.op == normalized(
+            op, [tensor.info for tensor in layer.inputs]
+        )
+    except ArmliteError:
+        return False
 
 
 def match_chains(

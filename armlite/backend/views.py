@@ -9,7 +9,7 @@ from armlite.graph.op import Op
 from armlite.graph.tensor import Tensor, TensorInfo
 
 
-def _keep(record: object, *names: str) -> None:
+def keep_as_tuples(record: object, *names: str) -> None:
     """Make tuples of these fields, since a generator would be empty once it had been checked."""
     for name in names:
         if getattr(record, name) is not None:
@@ -33,7 +33,7 @@ class Substitution:
     """The one output may share the bytes of an input of its shape."""
 
     def __post_init__(self) -> None:
-        _keep(self, "layers", "inputs", "outputs", "scratch")
+        keep_as_tuples(self, "layers", "inputs", "outputs", "scratch")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +44,7 @@ class Failure:
     reason: str
 
     def __post_init__(self) -> None:
-        _keep(self, "layers")
+        keep_as_tuples(self, "layers")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +59,7 @@ class OptimizationViews:
     """Another type to store such tensors in, where only substitutions write and read them."""
 
     def __post_init__(self) -> None:
-        _keep(self, "substitutions", "failures")
+        keep_as_tuples(self, "substitutions", "failures")
 
 
 @dataclass(frozen=True, kw_only=True)

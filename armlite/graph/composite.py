@@ -22,8 +22,8 @@ class Expansion(Emitter, ABC):
     """The operator that is being expanded, and its inputs."""
 
     @abstractmethod
-    def table(self, info: TensorInfo, function: Callable[..., Any], *arguments: Any) -> Tensor:
-        """A tensor of the values `function(*arguments)`, whose arguments may hold sizes."""
+    def keeps(self, kind: type[Op]) -> bool:
+        """Whether some backend wants operators of that class whole."""
 
     @abstractmethod
     def on_the_host(self, tensor: Tensor) -> bool:

@@ -1,5 +1,6 @@
 """Writing out layers whose shapes are known, and computing those whose inputs are constant."""
 
+import math
 from collections import ChainMap, Counter
 from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
 from typing import Any, TypeVar
@@ -11,7 +12,7 @@ from armlite.graph.graph import Graph, Layer, Origin
 from armlite.graph.lazy import LazyArray
 from armlite.graph.limits import Budget, Limits
 from armlite.graph.op import Op
-from armlite.graph.symbols import has_sizes
+from armlite.graph.symbols import has_sizes, whole_numbers
 from armlite.graph.tensor import Array, Tensor, TensorInfo, held
 
 Evaluator = Callable[[Layer], Sequence[Array | LazyArray] | None]
@@ -45,7 +46,7 @@ class Emitter:
         self.budget = Budget(limits)
         self._producers: dict[Tensor, Layer] = {}
         self.origin = Origin("", "")
-        self.memo, self._evaluate = memo, evaluate
+        self.memo, self.evaluate = memo, evaluate
         self.taken: set[str] = set()
         self._repeats: Counter[str] = Counter()
 
@@ -90,6 +91,12 @@ class Emitter:
 
         return self.memo.get((array.dtype.str, array.shape, array.tobytes()), create)
 
+    def table(self, info: TensorInfo, function: Callable[..., Any], *arguments: Any) -> Tensor:
+        """A tensor of the values `function(*arguments)`. Only a tracer leaves their sizes open."""
+        shape, arguments = whole_numbers((info.shape, arguments))
+        self.budget.expect_folded(8 * math.prod(shape))
+        return self.constant(np.reshape(function(*arguments), shape), info.dtype)
+
     def producer(self, tensor: Tensor) -> Layer | None:
         """The layer whose result `tensor` is, even if that was folded."""
         if tensor.is_constant:
@@ -109,7 +116,7 @@ class Emitter:
 
     def _fold(self, layer: Layer) -> tuple[Tensor, ...] | None:
         self.budget.add_folded(sum(tensor.info.nbytes for tensor in layer.outputs))
-        values = self._evaluate(layer)
+        values = self.evaluate(layer)
         if values is None:
             return None
         results = []

@@ -91,6 +91,7 @@ class Layer:
     outputs: tuple[Tensor, ...]
     _merged: tuple["Layer", ...] = ()
     _origin: Origin | None = None
+    _is_normalized: bool = False
 
     @property
     def sources(self) -> tuple["Layer", ...]:

@@ -422,6 +422,16 @@ def has_sizes(value: Any) -> bool:
     return False
 
 
+def whole_numbers(value: _T) -> _T:
+    """A number or a tuple with each `Size` fixed, so that the trace relies on its value."""
+    result: Any = value
+    if isinstance(value, Size):
+        result = int(value)
+    elif type(value) in (tuple, list):
+        result = type(result)(map(whole_numbers, result))
+    return result  # type: ignore[no-any-return]
+
+
 def structure(value: Any) -> Any:
     """A number, tuple or dataclass in a form that compares and hashes with no condition."""
     if isinstance(value, Size):

@@ -23,8 +23,10 @@ from armlite.ops.movement import (
     StridedView,
     Transpose,
 )
+from armlite.ops.normalization import LayerNorm, RmsNorm
 from armlite.ops.pooling import Pooling2d
 from armlite.ops.quantization import Dequantize, Lookup, Quantize, Rescale
+from armlite.ops.quantized import Quantized
 from armlite.ops.reduction import ArgReduce, Cumulative, NonZero, Reduce, Softmax, TopK, Unique
 from armlite.ops.resize import Resize
 
@@ -45,6 +47,7 @@ __all__ = [
     "ElementwiseUnary",
     "FullyConnected",
     "Gather",
+    "LayerNorm",
     "Lookup",
     "NonMaxSuppression",
     "NonZero",
@@ -52,10 +55,12 @@ __all__ = [
     "Pad",
     "Pooling2d",
     "Quantize",
+    "Quantized",
     "Reduce",
     "Rescale",
     "Reshape",
     "Resize",
+    "RmsNorm",
     "Scatter",
     "Select",
     "Slice",

@@ -5,10 +5,12 @@ import math
 from armlite.graph.graph import Layer
 from armlite.ops.convolution import Conv2d, DepthwiseConv2d, TransposeConv2d
 from armlite.ops.linear import BatchMatMul, FullyConnected
+from armlite.ops.quantized import Quantized
 
 
 def count_multiply_adds(layer: Layer) -> int:
     op, y = layer.op, layer.outputs[0].info
+    op = op.operator if isinstance(op, Quantized) else op
     if isinstance(op, BatchMatMul):
         return y.size * layer.inputs[0].info.shape[-2 if op.transpose_a else -1]
     if isinstance(op, Conv2d | DepthwiseConv2d | FullyConnected | TransposeConv2d):

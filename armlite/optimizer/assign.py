@@ -1,11 +1,12 @@
-"""Give each layer to the first backend that takes it, and keep every refusal."""
+"""What has been decided about a graph's layers, and what the user decides: pins and precisions."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from armlite.errors import ArmliteError, abridged, blame, listing, require
+from armlite.backend import Claim
+from armlite.errors import blame, listing, require
 from armlite.graph.graph import Graph, Layer, Origin
 from armlite.graph.network import Network
 from armlite.graph.tensor import Tensor
@@ -27,6 +28,17 @@ class Assignment:
     factories: Mapping[Tensor, str] = field(default_factory=dict)
     in_float32: Collection[str] = ()
     """The source layers that keep float32 in float16 mode."""
+    claims: Mapping[Layer, Claim] = field(default_factory=dict)
+    partitions: Mapping[Layer, Hashable] = field(default_factory=dict)
+    """Those that a backend has accepted. Like the claims, they last until they are compiled."""
+
+    @property
+    def units(self) -> Mapping[Layer, Hashable]:
+        """The layers that must stay together."""
+        return {**self.claims, **self.partitions}
+
+    def claims_in(self, layers: Sequence[Layer]) -> tuple[Claim, ...]:
+        return tuple(dict.fromkeys(self.claims[layer] for layer in layers if layer in self.claims))
 
     def asks(self, candidate: Candidate, layer: Layer) -> Candidate:
         """`candidate`, with the precision that it is asked for in `layer`."""
@@ -114,60 +126,3 @@ def resolve_pins(
             f"layer {name!r} is pinned to {backend!r}, but the backends in use are {listing(ids)}",
         )
     return {name: backend for name, backend in pins.items() if backend is not None}
-
-
-def assign(state: Assignment, candidates: Sequence[Candidate]) -> Assignment:
-    """Find a backend for every layer that has none."""
-    state = offer(state, candidates)
-    left = [layer for layer in state.graph.layers if layer not in state.backends]
-    if left:
-        message = "\n".join(spell_unsupported([state], candidates))
-        raise ArmliteError(message, code="unsupported", layer=left[0]._source_name)
-    return state
-
-
-def offer(state: Assignment, candidates: Sequence[Candidate]) -> Assignment:
-    """Offer the layers that have no backend to each in turn, but not to one that has refused."""
-    backends = dict(state.backends)
-    refusals = defaultdict(dict, {name: dict(found) for name, found in state.refusals.items()})
-    for candidate in candidates:
-        waiting = [layer for layer in state.graph.layers if layer not in backends]
-        reasons = {layer: _reason(state, candidate, layer) for layer in waiting}
-        if candidate.backend.capabilities.all_or_nothing and (backends or any(reasons.values())):
-            reasons = {
-                layer: reason or "it takes a whole network or nothing, and cannot have every layer"
-                for layer, reason in reasons.items()
-            }
-        for layer, reason in reasons.items():
-            if reason is None:
-                backends[layer] = candidate.id
-            else:
-                for source in layer.sources:
-                    refusals[source.name][candidate.id] = reason
-    return replace(state, backends=backends, refusals=dict(refusals))
-
-
-def _reason(state: Assignment, candidate: Candidate, layer: Layer) -> str | None:
-    pinned = state.pins.get(layer._origins[-1].name, candidate.id)
-    if pinned != candidate.id:
-        return f"the layer is pinned to {pinned!r}"
-    return state.refusals.get(layer.name, {}).get(candidate.id) or state.asks(
-        candidate, layer
-    ).refusal(layer)
-
-
-def spell_unsupported(states: Sequence[Assignment], candidates: Sequence[Candidate]) -> list[str]:
-    """The lines of a message about the layers that have no backend."""
-    alike: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
-    for state in states:
-        for layer in state.graph.layers:
-            if layer not in state.backends:
-                reasons = (f"{who}: {why}" for who, why in state.refusals[layer.name].items())
-                alike[layer.op.name, "; ".join(reasons)][repr(layer._origins[-1].name)] = None
-    lines = [
-        f"no backend supports layer {abridged(list(names), 3)} ({op}): {reasons}"
-        for (op, reasons), names in alike.items()
-    ]
-    if lines and all(candidate.id != "reference" for candidate in candidates):
-        lines.append('Add "reference" to backends to run what it can of these on the CPU.')
-    return lines

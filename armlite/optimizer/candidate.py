@@ -1,17 +1,29 @@
 """A backend as the optimizer sees it, for one network."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
-from armlite.backend import Backend, CustomOperatorContext, HandleFactory, LayerContext
-from armlite.errors import blame, require
+from armlite.backend import (
+    Backend,
+    Claim,
+    CustomOperatorContext,
+    HandleFactory,
+    LayerContext,
+    SubgraphView,
+    ViewContext,
+)
+from armlite.backend.inspection import overrides
+from armlite.errors import abridged, blame, require
 from armlite.graph.graph import Layer
 from armlite.graph.limits import Limits
 from armlite.graph.op import Op
 from armlite.graph.symbols import has_sizes
 from armlite.graph.tensor import Tensor, TensorInfo
 from armlite.ops.custom import Custom
+from armlite.ops.whole import Whole
+
+_T = TypeVar("_T")
 
 
 class NeedsWholeNumbers(BaseException):
@@ -40,12 +52,38 @@ class Candidate:
     def id(self) -> str:
         return self.backend.id
 
+    @property
+    def wholes(self) -> Collection[type]:
+        return self.backend.capabilities.whole_operators
+
+    @property
+    def takes_normal_form(self) -> bool:
+        return self.backend.api_version >= (1, 1)
+
+    def has(self, hook: str) -> bool:
+        """Of those that API 1.1 added. An older plugin may mean something else by the name."""
+        return self.backend.api_version >= (1, 1) and overrides(self.backend, hook)
+
+    def ask(
+        self,
+        hook: str,
+        view: SubgraphView,
+        check: Callable[[Any], _T],
+        claims: Sequence[Claim] = (),
+    ) -> _T:
+        """What `check` makes of the answer of a hook that takes a `ViewContext`."""
+        self._require_whole_numbers(view.layers)
+        context = ViewContext(
+            view=view, options=self.options, precision=self.precision, claims=tuple(claims)
+        )
+        culprit = f"backend {self.id!r} failed in {hook} for layer {abridged(view.layers, 3)}"
+        with blame(culprit, code="backend_failed", layer=view.layers[0]._source_name):
+            return check(getattr(self.backend, hook)(context))
+
     def refusal(self, layer: Layer) -> str | None:
         """Why the backend cannot take `layer`: by its capabilities, or else by its own word."""
-        if self.offered_sizes and not self.takes_sizes:
-            infos = [tensor.info for tensor in (*layer.inputs, *layer.outputs)]
-            if has_sizes((layer.op, infos)) and not self._beyond_capabilities(layer):
-                raise NeedsWholeNumbers
+        if self.offered_sizes and not (self.takes_sizes or self._beyond_capabilities(layer)):
+            self._require_whole_numbers([layer])
         culprit = f"backend {self.id!r} failed in check_layer for layer {layer}"
         with blame(culprit, code="backend_failed", layer=layer._source_name):
             reason = self._beyond_capabilities(layer) or self.backend.check_layer(
@@ -57,13 +95,26 @@ class Candidate:
             )
         return reason
 
+    def unfit_type(self, tensors: Iterable[Tensor]) -> str | None:
+        for tensor in tensors:
+            if not any(tensor.info.dtype == dtype for dtype in self.backend.capabilities.dtypes):
+                return f"it does not take {tensor.info.dtype} tensors"
+        return None
+
+    def _require_whole_numbers(self, layers: Iterable[Layer]) -> None:
+        for layer in layers if self.offered_sizes and not self.takes_sizes else ():
+            if has_sizes((layer.op, [tensor.info for tensor in (*layer.inputs, *layer.outputs)])):
+                raise NeedsWholeNumbers
+
     def _beyond_capabilities(self, layer: Layer) -> str | None:
-        capabilities = self.backend.capabilities
+        capabilities, inputs = self.backend.capabilities, layer.inputs
         if isinstance(layer.op, Custom):
             return "no plugin in use maps this custom operator"
-        for tensor in (*layer.inputs, *layer.outputs):
-            if not any(tensor.info.dtype == dtype for dtype in capabilities.dtypes):
-                return f"it does not take {tensor.info.dtype} tensors"
+        if isinstance(layer.op, Whole):  # An int32 bias or packed weights are part of the operator.
+            own = layer.op._own_types
+            inputs = tuple(x for n, x in enumerate(inputs) if not (x.is_constant and n in own))
+        if reason := self.unfit_type((*inputs, *layer.outputs)):
+            return reason
         weights = [t for slot, t in enumerate(layer.inputs) if slot in layer.op.weight_inputs]
         if not capabilities.non_constant_weights and not all(t.is_constant for t in weights):
             return "it needs constant weights"

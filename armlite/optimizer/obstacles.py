@@ -9,8 +9,9 @@ from armlite.errors import abridged
 from armlite.graph.composite import Unreadable, UnsupportedNetworkError
 from armlite.graph.graph import Layer, Origin
 from armlite.ops.custom import Custom
-from armlite.optimizer.assign import Assignment, offer, spell_unsupported
+from armlite.optimizer.assign import Assignment
 from armlite.optimizer.candidate import Candidate
+from armlite.optimizer.offer import offer, spell_unsupported
 from armlite.optimizer.segment import Routine, Segment, Site
 from armlite.optimizer.tracer import Tracer
 
@@ -51,7 +52,7 @@ class Obstacles:
     def add(
         self, tracer: Tracer, segment: Segment, state: Assignment, candidates: Sequence[Candidate]
     ) -> "Obstacles":
-        self.states.append(offer(state, candidates))
+        self.states.append(offer(state, candidates, tracer.evaluate, tracer.memo))
         left = {*tracer.refused, *tracer.skipped}
         in_order = [x for x in segment.site.routine.graph.layers if x in left] if left else []
         self.parts[segment.site] = Part(segment, self.states[-1], in_order)

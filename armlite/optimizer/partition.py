@@ -2,13 +2,67 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 
+from armlite.errors import ArmliteError
 from armlite.graph.graph import Graph, Layer
 
 
-def partition(graph: Graph, labels: Mapping[Layer, Hashable]) -> list[list[Layer]]:
-    """Groups of layers with one label, in an order in which the groups can run."""
+def partition(
+    graph: Graph, labels: Mapping[Layer, Hashable], units: Mapping[Layer, Hashable] = {}
+) -> list[list[Layer]]:
+    """Groups of layers with one label, in an order in which the groups can run.
+
+    Layers of one unit have one label. They stay together, and follow each other in their group.
+    """
+    if units:
+        members = contracted(graph.layers, units)
+        ordered = replace(graph, layers=in_running_order(list(members)))
+        groups = partition(ordered, {node: labels[layers[0]] for node, layers in members.items()})
+        return [[layer for node in group for layer in members[node]] for group in groups]
+    return _groups(graph, labels)
+
+
+def contracted(
+    layers: Iterable[Layer], units: Mapping[Layer, Hashable]
+) -> dict[Layer, list[Layer]]:
+    """For each unit, and each layer that is in none: a layer that stands for it, and its layers."""
+    members = defaultdict(list)
+    for layer in layers:
+        members[units.get(layer, layer)].append(layer)
+    return {_standing_for(group): group for group in members.values()}
+
+
+def _standing_for(layers: Sequence[Layer]) -> Layer:
+    if len(layers) == 1:
+        return layers[0]
+    made = dict.fromkeys(tensor for layer in layers for tensor in layer.outputs)
+    read = (tensor for layer in layers for tensor in layer.inputs if tensor not in made)
+    return replace(layers[0], inputs=tuple(read), outputs=tuple(made))
+
+
+def in_running_order(layers: Sequence[Layer]) -> tuple[Layer, ...]:
+    """As close to the given order as can be. A cycle is an error that names a layer on it."""
+    writers = {tensor: index for index, layer in enumerate(layers) for tensor in layer.outputs}
+    edges = [
+        (writers[t], n) for n, layer in enumerate(layers) for t in layer.inputs if t in writers
+    ]
+    if all(start < end for start, end in edges):
+        return tuple(layers)
+    import networkx as nx  # It takes longer to import than most networks take to optimize.
+
+    graph: nx.DiGraph[int] = nx.DiGraph(edges)
+    graph.add_nodes_from(range(len(layers)))
+    if not nx.is_directed_acyclic_graph(graph):
+        culprit = max((layers[n] for n, _ in nx.find_cycle(graph)), key=lambda x: len(x.outputs))
+        raise ArmliteError(
+            f"layer {culprit} breaks the rule 'no cycle': a path leaves its group and comes back"
+        )
+    return tuple(layers[index] for index in nx.lexicographical_topological_sort(graph))
+
+
+def _groups(graph: Graph, labels: Mapping[Layer, Hashable]) -> list[list[Layer]]:
     feeders = {
         layer: {graph.producers[t] for t in layer.inputs if t in graph.producers}
         for layer in graph.layers

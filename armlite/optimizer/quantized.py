@@ -16,21 +16,15 @@ from armlite.graph.emitter import Evaluator, Memo
 from armlite.graph.graph import Graph, Layer
 from armlite.graph.op import Op
 from armlite.graph.tensor import Array, Tensor, TensorInfo
+from armlite.ops.quantized import PRODUCTS, output_axis
 from armlite.optimizer.rebuild import Rebuilder
 
 _MOVES = (ops.Broadcast, ops.Reshape, ops.Slice, ops.Split, ops.Transpose)
-_PRODUCTS = (
-    ops.BatchMatMul,
-    ops.Conv2d,
-    ops.DepthwiseConv2d,
-    ops.FullyConnected,
-    ops.TransposeConv2d,
-)
 _LARGEST_SUM, _LARGEST_TERM = 2**31 - 1, 255**2
 
 
 @dataclass(frozen=True)
-class _Scaled:
+class Scaled:
     """Floats, kept as 8-bit integers. Only constant weights have a scale for each channel."""
 
     integers: Tensor
@@ -40,16 +34,16 @@ class _Scaled:
 
     def has(self, scale: Tensor, zero_point: Tensor) -> bool:
         mine = (self.integers.info.dtype, self.scale.item(), self.zero_point)
-        return mine == _parameters(scale, zero_point)
+        return mine == tensor_parameters(scale, zero_point)
 
 
 def keep_quantized(graph: Graph, pinned: Collection[str], evaluate: Evaluator, memo: Memo) -> Graph:
-    if not any(_is_quantized(layer, memo) for layer in graph.layers):
+    if not any(is_quantized(layer, memo) for layer in graph.layers):
         return graph
-    return _Quantized(graph, pinned, evaluate, memo).rebuild()
+    return KeepQuantized(graph, pinned, evaluate, memo).rebuild()
 
 
-def _is_quantized(layer: Layer, memo: Memo) -> bool:
+def is_quantized(layer: Layer, memo: Memo) -> bool:
     return isinstance(layer.op, ops.Dequantize) or _table(layer, memo) is not None
 
 
@@ -61,10 +55,10 @@ def _table(layer: Layer, memo: Memo) -> Layer | None:
     return source if source is not None and isinstance(source.op, ops.Dequantize) else None
 
 
-class _Quantized(Rebuilder):
+class KeepQuantized(Rebuilder):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._scaled: dict[Tensor, _Scaled] = {}
+        self._scaled: dict[Tensor, Scaled] = {}
 
     def visit(self, layer: Layer) -> bool:
         op = layer.op
@@ -86,7 +80,7 @@ class _Quantized(Rebuilder):
             return True
         if x is None:
             return False
-        if isinstance(op, _PRODUCTS):
+        if isinstance(op, PRODUCTS):
             return self._product(layer, x)
         picking = _on_integers(op, x.zero_point)
         if picking is not None:
@@ -101,10 +95,10 @@ class _Quantized(Rebuilder):
 
     def _hold_back(self, layer: Layer) -> bool:
         x, scale, zero_point = layer.inputs
-        parameters = _parameters(scale, zero_point)
+        parameters = tensor_parameters(scale, zero_point)
         if parameters is None or x.info.shape != layer.outputs[0].info.shape:
             return False
-        held = _Scaled(self.plain(x), np.asarray(parameters[1], np.float32), parameters[2], layer)
+        held = Scaled(self.plain(x), np.asarray(parameters[1], np.float32), parameters[2], layer)
         self._scaled[layer.outputs[0]] = held
         return True
 
@@ -114,10 +108,10 @@ class _Quantized(Rebuilder):
         inputs = [x.integers, self.constant(x.scale), self._zero_point(x)]
         return self.again(self.twin(x.dequantize), ops.Dequantize(), inputs, [tensor.info])[0]
 
-    def _zero_point(self, x: _Scaled) -> Tensor:
+    def _zero_point(self, x: Scaled) -> Tensor:
         return self.constant(x.zero_point, x.integers.info.dtype)
 
-    def _keep(self, layer: Layer, op: Op, inputs: list[Tensor], like: _Scaled) -> None:
+    def _keep(self, layer: Layer, op: Op, inputs: list[Tensor], like: Scaled) -> None:
         infos = [TensorInfo(t.info.shape, like.integers.info.dtype) for t in layer.outputs]
         for old, new in zip(layer.outputs, self.again(layer, op, inputs, infos), strict=True):
             self._scaled[old] = replace(like, integers=new)
@@ -157,7 +151,7 @@ class _Quantized(Rebuilder):
         if len(readers) != 1 or layer.outputs[0] in self.source.output_tensors:
             return False
         op, (_, *given) = readers[0].op, readers[0].inputs
-        parameters = _parameters(*given) if isinstance(op, ops.Quantize) else None
+        parameters = tensor_parameters(*given) if isinstance(op, ops.Quantize) else None
         if parameters is None or any(t.info.rank > layer.outputs[0].info.rank for t in given):
             return False
         parts = [
@@ -166,23 +160,14 @@ class _Quantized(Rebuilder):
             else self.add(op, self._floats(t) if t in self._scaled else self.plain(t), *given)
             for t in layer.inputs
         ]
-        like = _Scaled(parts[0], np.asarray(parameters[1], np.float32), parameters[2], readers[0])
+        like = Scaled(parts[0], np.asarray(parameters[1], np.float32), parameters[2], readers[0])
         self._keep(layer, layer.op, parts, like)
         return True
 
-    def _product(self, layer: Layer, x: _Scaled) -> bool:
+    def _product(self, layer: Layer, x: Scaled) -> bool:
         op: Any = layer.op
-        (_, weights, *bias), y = layer.inputs, layer.outputs[0].info
-        if isinstance(op, ops.BatchMatMul):
-            axis = -2 if op.transpose_b else -1
-            length = weights.info.shape[-3 - axis]
-        else:
-            axis = -1 if isinstance(op, ops.DepthwiseConv2d) else 0
-            length = weights.info.size // y.shape[-1]
-        w = self._scaled.get(weights)
-        if weights.is_constant:
-            w = self.memo.get(("integers", weights, axis), lambda: self._weights(weights, axis))
-        room = _LARGEST_SUM - length * _LARGEST_TERM
+        _, weights, *bias = layer.inputs
+        w, room = self._integers(weights, output_axis(op, weights.info.rank)), room_for_bias(layer)
         if w is None or room < 0:
             return False
         scale = x.scale * w.scale
@@ -195,7 +180,7 @@ class _Quantized(Rebuilder):
             self.renewed[layer.outputs[0]] = self.add(add, result, self.plain(bias[0]))
         return True
 
-    def _mean(self, layer: Layer, x: _Scaled) -> bool:
+    def _mean(self, layer: Layer, x: Scaled) -> bool:
         """An average is an integer sum, with the division in its scale."""
         op, info = layer.op, x.integers.info
         if isinstance(op, ops.Reduce) and op.kind == "mean":
@@ -236,7 +221,13 @@ class _Quantized(Rebuilder):
         fits = whole.all() and np.abs(steps).max() <= room
         return self.constant(np.rint(steps), np.int32) if fits else None
 
-    def _weights(self, weights: Tensor, axis: int) -> _Scaled | None:
+    def _integers(self, tensor: Tensor, axis: int) -> Scaled | None:
+        """Of floats that were dequantized. A constant may have a scale for each index of `axis`."""
+        if not tensor.is_constant:
+            return self._scaled.get(tensor)
+        return self.memo.get(("integers", tensor, axis), lambda: self._weights(tensor, axis))
+
+    def _weights(self, weights: Tensor, axis: int) -> Scaled | None:
         """The integers that a constant was folded from, if only its `axis` has several scales."""
         moves, layer = [], self.producer(weights)
         while layer is not None and isinstance(layer.op, _MOVES) and len(layer.outputs) == 1:
@@ -246,7 +237,7 @@ class _Quantized(Rebuilder):
             return None
         if layer.inputs[0].info.dtype.itemsize > 1 or weights.info.dtype != np.float32:
             return None
-        scratch = Rebuilder(self.source, (), self._evaluate, Memo())
+        scratch = Rebuilder(self.source, (), self.evaluate, Memo())
         spread = ops.Broadcast(shape=layer.outputs[0].info.shape)
         moved = []
         for tensor in layer.inputs:
@@ -267,10 +258,20 @@ class _Quantized(Rebuilder):
         else:
             values = values.astype(np.int16) - zero_points.astype(np.int16)
         integers = Tensor.constant(values, name=weights.name)
-        return _Scaled(integers, np.concatenate(by_channel), zero_point)
+        return Scaled(integers, np.concatenate(by_channel), zero_point)
 
 
-def _parameters(scale: Tensor, zero_point: Tensor) -> tuple[np.dtype[Any], float, int] | None:
+def room_for_bias(product: Layer) -> int:
+    """What int32 can hold beside the largest sum of 8-bit products. It may be negative."""
+    op, weights = product.op, product.inputs[1].info
+    if isinstance(op, ops.BatchMatMul):
+        length = weights.shape[-1 if op.transpose_b else -2]
+    else:
+        length = weights.size // product.outputs[0].info.shape[-1]
+    return _LARGEST_SUM - length * _LARGEST_TERM
+
+
+def tensor_parameters(scale: Tensor, zero_point: Tensor) -> tuple[np.dtype[Any], float, int] | None:
     """The type, scale and zero point of a whole 8-bit tensor, if they are constants."""
     if scale.data is None or zero_point.data is None or scale.data.dtype != np.float32:
         return None

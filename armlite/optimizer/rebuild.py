@@ -23,7 +23,7 @@ class Rebuilder(Emitter):
 
     def rebuild(self) -> Graph:
         for layer in self.source.layers:
-            (self.origin,) = layer._origins
+            self.origin = layer._origins[0]
             empty = any(t.info.size == 0 for t in (*layer.inputs, *layer.outputs))
             if empty or self.origin.name in self._pinned or not self.visit(layer):
                 outputs = self.again(layer, layer.op, [self.plain(t) for t in layer.inputs])

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from armlite import ops
 from armlite.graph.emitter import Evaluator, Memo
 from armlite.graph.graph import Graph, Origin
 from armlite.graph.symbols import Symbols
@@ -18,6 +19,7 @@ from armlite.optimizer.specialization import Specialization
 from armlite.optimizer.substitute import assign_and_substitute
 from armlite.optimizer.tracer import Marks, Sizing, Tracer
 from armlite.optimizer.watching import Watcher, WatchingTracer
+from armlite.optimizer.whole_quantized import gather_quantized
 
 _MOST_TRACES = 3
 
@@ -59,7 +61,13 @@ class Recipe:
         owners = site.routine.owners
         pins = resolve_pins(self.pin, graph, self.candidates, owners)
         held = resolve_held(self.keep_float32, graph, owners)
-        for stage in (keep_quantized, sink_transposes):
+        stages = keep_quantized, sink_transposes
+        if any(ops.Quantized in candidate.wholes for candidate in self.candidates):
+            stages = (
+                sink_transposes,
+                gather_quantized,
+            )  # No transpose may part a layer from its Quantize.
+        for stage in stages:
             graph = stage(graph, pins, self.evaluate, self.memo)
         return Assignment(graph=rewrite(graph, pins, self.memo), pins=pins, in_float32=held)
 
@@ -92,7 +100,7 @@ class Recipe:
             Obstacles().add(tracer, segment, state, candidates).require_none(candidates)
         specialization = None
         if graph.outputs or segment.is_whole:
-            state = assign_and_substitute(state, candidates, self.memo)
+            state = assign_and_substitute(state, candidates, self.evaluate, self.memo)
             specialization = Specialization(state, self.candidates)
         if segment.symbols is not None:
             segment.symbols.is_closed = True

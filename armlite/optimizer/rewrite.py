@@ -90,13 +90,14 @@ def _join_reshapes(before: Layer, layer: Layer, memo: Memo) -> Merged | None:
 
 def _fold_padding(before: Layer, layer: Layer, memo: Memo) -> Merged | None:
     """Zeros around an image become the padding of the convolution that reads it."""
-    pad, op = before.op, layer.op
+    pad, whole = before.op, layer.op if isinstance(layer.op, ops.Quantized) else None
+    op = whole.operator if whole else layer.op
     if not (
         isinstance(pad, ops.Pad)
         and isinstance(op, ops.Conv2d | ops.DepthwiseConv2d)
         and layer.inputs[0] is before.outputs[0]
         and before.inputs[0].info.size > 0
-        and (pad.mode, pad.value) == ("constant", op.zero_points[0])
+        and (pad.mode, pad.value) == ("constant", (whole.inputs[0] if whole else op).zero_points[0])
         and identical(pad.widths[::3], ((0, 0), (0, 0)))
     ):
         return None
@@ -105,7 +106,8 @@ def _fold_padding(before: Layer, layer: Layer, memo: Memo) -> Merged | None:
         (window.before + widths[0], window.after + widths[1])
         for window, widths in zip(windows, pad.widths[1:3], strict=True)
     )
-    return replace(op, padding=(rows, columns)), (before.inputs[0], *layer.inputs[1:])
+    op = replace(op, padding=(rows, columns))
+    return replace(whole, operator=op) if whole else op, (before.inputs[0], *layer.inputs[1:])
 
 
 def _fold_channel_scale(before: Layer, layer: Layer, memo: Memo) -> Merged | None:

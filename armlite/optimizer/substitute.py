@@ -3,48 +3,50 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from armlite.backend import Failure, OptimizationViews, OptimizeContext, Substitution
+from armlite.backend import Claim, Failure, OptimizationViews, OptimizeContext, Substitution
 from armlite.backend.views import PreCompiled
 from armlite.errors import abridged, blame
-from armlite.graph.emitter import Memo
+from armlite.graph.emitter import Evaluator, Memo
 from armlite.graph.graph import Layer, sources_of
 from armlite.graph.symbols import Size
 from armlite.graph.tensor import Tensor, TensorInfo
 from armlite.graph.view import SubgraphView
 from armlite.ops.work import count_multiply_adds
-from armlite.optimizer.assign import Assignment, assign
+from armlite.optimizer.assign import Assignment
 from armlite.optimizer.candidate import Candidate
+from armlite.optimizer.offer import assign
 from armlite.optimizer.partition import partition
 from armlite.optimizer.validate import validate
 from armlite.reporting import warn
 
 
 def assign_and_substitute(
-    state: Assignment, candidates: Sequence[Candidate], memo: Memo
+    state: Assignment, candidates: Sequence[Candidate], evaluate: Evaluator, memo: Memo
 ) -> Assignment:
     """Each round ends with at least one more refusal on record, or with every layer placed."""
     while len(state.backends) < len(state.graph.layers):
-        fresh = {layer for layer in state.graph.layers if layer not in state.backends}
-        state = _substitute(assign(state, candidates), fresh, candidates, memo)
+        done, state = state.backends, assign(state, candidates, evaluate, memo)
+        state = _substitute(state, state.backends.keys() - done.keys(), candidates, memo)
     return state
 
 
 def _substitute(
     state: Assignment, fresh: set[Layer], candidates: Sequence[Candidate], memo: Memo
 ) -> Assignment:
-    by_id = {candidate.id: candidate for candidate in candidates}
+    by_id, accepted = {candidate.id: candidate for candidate in candidates}, state.partitions
     labels = {
-        layer: (backend, layer in fresh, state.asks(by_id[backend], layer).precision)
-        for layer, backend in state.backends.items()
+        x: (backend, x in fresh, state.asks(by_id[backend], x).precision, accepted.get(x))
+        for x, backend in state.backends.items()
     }
     refusals, factories = dict(state.refusals), dict(state.factories)
     layers: list[Layer] = []
     backends: dict[Layer, str] = {}
-    for group in partition(state.graph, labels):
+    for group in partition(state.graph, labels, state.units):
         candidate = state.asks(by_id[state.backends[group[0]]], group[0])
         views, optimized = OptimizationViews(), group
         if group[0] in fresh:
-            views, optimized = _optimize_view(candidate, SubgraphView(state.graph, group), memo)
+            view, claims = SubgraphView(state.graph, group), state.claims_in(group)
+            views, optimized = _optimize_view(candidate, view, claims, memo)
         layers += optimized
         backends.update(dict.fromkeys(optimized, candidate.id))
         factories.update(views.factories)
@@ -61,11 +63,12 @@ def _substitute(
                     reason = {candidate.id: f"it failed to compile: {failure.reason}"}
                     refusals[source.name] = {**refusals.get(source.name, {}), **reason}
     graph = replace(state.graph, layers=tuple(layers))
+    state = replace(state, claims={}, partitions={})
     return replace(state, graph=graph, backends=backends, refusals=refusals, factories=factories)
 
 
 def _optimize_view(
-    candidate: Candidate, view: SubgraphView, memo: Memo
+    candidate: Candidate, view: SubgraphView, claims: tuple[Claim, ...], memo: Memo
 ) -> tuple[OptimizationViews, list[Layer]]:
     context = OptimizeContext(
         view=view,
@@ -74,6 +77,7 @@ def _optimize_view(
         factories=tuple(factory.id for factory in candidate.factories),
         remember=lambda key, compute: memo.get((candidate.id, key), compute),
         max_threads=candidate.max_threads,
+        claims=claims,
     )
     with blame(
         f"backend {candidate.id!r} failed in optimize_subgraph_view for {_summary(view.layers)}",

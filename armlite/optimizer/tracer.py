@@ -18,6 +18,7 @@ from armlite.graph.op import Op
 from armlite.graph.symbols import Size, Symbols, has_sizes
 from armlite.graph.tensor import Array, Shape, Tensor, TensorInfo
 from armlite.graph.varying import always_equal, sized
+from armlite.ops.whole import Whole, decomposed
 from armlite.optimizer.candidate import Candidate, resolve_custom
 from armlite.optimizer.host_tensors import MOST_NUMBERS, HostTensors
 from armlite.optimizer.segment import (
@@ -130,6 +131,11 @@ class Tracer(Expansion):
 
     def emit(self, op: Op, inputs: Sequence[Tensor], name: str | None = None) -> tuple[Tensor, ...]:
         inputs = [self.settled(x) if x.info.data_dependent else x for x in inputs]
+        if isinstance(op, Whole) and (
+            not self.keeps(type(op)) or all(x.is_constant for x in inputs)
+        ):
+            self.budget.infer(op, [x.info for x in inputs])
+            return decomposed(op, self, inputs)
         return super().emit(resolve_custom(op, inputs, self._candidates), inputs, name)
 
     def fold(self, layer: Layer) -> tuple[Tensor, ...] | None:
@@ -149,8 +155,10 @@ class Tracer(Expansion):
         if has_sizes((info, arguments)):
             tensor = self.output(f"{self.origin.name}/table", info)
             return self._host.table(tensor.name, tensor.info, function, *arguments)
-        self.budget.expect_folded(8 * info.size)
-        return self.constant(np.reshape(function(*arguments), info.shape), info.dtype)
+        return super().table(info, function, *arguments)
+
+    def keeps(self, kind: type[Op]) -> bool:
+        return any(kind in candidate.wholes for candidate in self._candidates)
 
     def on_the_host(self, tensor: Tensor) -> bool:
         given = self._scope.get(self._keys.get(tensor, ""))
@@ -462,6 +470,7 @@ def _appends(graph: Graph) -> dict[str, str]:
 def _operator_name(layers: Sequence[Layer]) -> str | None:
     """The one operator that does the layers' work, if the others only arrange and finish it."""
     working = [layer.op for layer in layers if not isinstance(layer.op, _ARRANGEMENTS)]
+    working = [op.operator if isinstance(op, ops.Quantized) else op for op in working]
     computing = [op for op in working if not isinstance(op, _CONVERSIONS)]
     if computing and all(isinstance(op, ops.Activation) for op in computing[1:]):
         return computing[0].name

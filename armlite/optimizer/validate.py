@@ -1,8 +1,16 @@
 """The rules that a backend's `OptimizationViews` must keep. They are checked every time."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from armlite.backend import Failure, OptimizationViews, OptimizeContext, Substitution
+from armlite.backend import (
+    Claim,
+    Failure,
+    OptimizationViews,
+    OptimizeContext,
+    Refusal,
+    Substitution,
+)
 from armlite.errors import ArmliteError, require
 from armlite.graph.graph import Layer
 from armlite.graph.tensor import Tensor, TensorInfo, element_type
@@ -17,7 +25,9 @@ def validate(context: OptimizeContext, views: OptimizationViews) -> list[Substit
         and all(isinstance(part, Failure) for part in views.failures),
         f"it must return OptimizationViews of Substitution and Failure, not {views!r}",
     )
-    _check_membership(context.view, [*views.substitutions, *views.failures])
+    parts = [*views.substitutions, *views.failures]
+    check_membership(context.view, parts)
+    check_claims(context.claims, views.failures)
     for substitution in views.substitutions:
         _check_boundary(context.view.subview(substitution.layers), substitution)
     _check_factories(context, views)
@@ -28,15 +38,23 @@ def _broken(rule: str, layer: object, fault: str) -> ArmliteError:
     return ArmliteError(f"layer {layer} breaks the rule '{rule}': {fault}")
 
 
-def _check_membership(view: SubgraphView, parts: Sequence[Substitution | Failure]) -> None:
+def check_claims(claims: Sequence[Claim], parts: Sequence[Failure | Refusal]) -> None:
+    leaving = {layer for part in parts for layer in part.layers}
+    for claim in claims if leaving else ():
+        if not (leaving.isdisjoint(claim.layers) or leaving.issuperset(claim.layers)):
+            raise _broken("whole claims", claim.layers[0], "only a part of its claim is given up")
+
+
+def check_membership(view: SubgraphView, parts: Sequence[Any]) -> None:
+    """For a backend's answers that have `layers`."""
     seen = set()
     for part in parts:
-        require(part.layers, "it breaks the rule 'not empty': a substitution or failure is empty")
+        require(part.layers, "it breaks the rule 'not empty': an answer has no layers")
         for layer in part.layers:
             if layer not in view:
                 raise _broken("inside the view", layer, "it is not in the view that was given")
             if layer in seen:
-                raise _broken("no overlap", layer, "it is substituted or failed more than once")
+                raise _broken("no overlap", layer, "it is in more than one answer")
             seen.add(layer)
 
 

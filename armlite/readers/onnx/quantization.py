@@ -145,8 +145,37 @@ def _conv_integer(node: Node) -> Tensor:
     return node.move_axis(total, -1, 1)
 
 
+def _may_stay_whole(node: Node) -> bool:
+    """If so, a QLinear product is written in the QDQ form, which becomes one quantized layer."""
+    if not node.emitter.keeps(ops.Quantized) or node.input(3).info.rank not in (2, 3, 4):
+        return False
+    return (
+        all(
+            node.input(index).is_constant
+            for index in range(1, node.input_count)
+            if index != 3 and node.optional(index)
+        )
+        and all(node.input(index).info.size == 1 for index in (1, 2, 6, 7))
+        and all(node.input(index).info.dtype == np.float32 for index in (1, 4, 6))
+        and _uniform(node.input(5)) is not None
+        and (node.input(3).is_constant or node.input(4).info.size == 1)
+    )
+
+
+def _real_weights(node: Node, axis: int) -> Tensor:
+    weights = node.input(3)
+    parameters = (_per_index(node, node.input(i), axis, weights.info.rank) for i in (4, 5))
+    return node.add(ops.Dequantize(), weights, *parameters)
+
+
 def _qlinear_conv(node: Node) -> Tensor:
     x, x_scale, x_zero, weights, weights_scale, weights_zero = map(node.input, range(6))
+    if _may_stay_whole(node):
+        step, bias = _product_scale(node, x_scale, weights_scale, 1), node.optional(8)
+        y = convolve(
+            node, _real(node, 0), _real_weights(node, 0), bias and _to_float(node, bias, step)
+        )
+        return node.move_axis(_stored(node, y, 6), -1, 1)
     total = _integer_conv(node, x, x_zero, weights, weights_zero, node.optional(8))
     scale = _product_scale(node, node.scalar(x_scale), weights_scale, total.info.rank)
     return node.move_axis(_requantize(node, total, scale, 6), -1, 1)
@@ -158,6 +187,8 @@ def _matmul_integer(node: Node) -> Tensor:
 
 def _qlinear_matmul(node: Node) -> Tensor:
     a, a_scale, a_zero, b, b_scale, b_zero = map(node.input, range(6))
+    if _may_stay_whole(node):
+        return _stored(node, matmul(node, _real(node, 0), _real_weights(node, -1)), 6)
     total = _integer_matmul(node, a, a_zero, b, b_zero)
     return _requantize(node, total, _product_scale(node, a_scale, b_scale, total.info.rank), 6)
 

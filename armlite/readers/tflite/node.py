@@ -34,11 +34,11 @@ class Encoding:
 
     @property
     def scale(self) -> float:
-        return self._whole().scales[0]
+        return self.per_tensor.scales[0]
 
     @property
     def zero_point(self) -> int:
-        return self._whole().zero_points[0]
+        return self.per_tensor.zero_points[0]
 
     @property
     def zero(self) -> int:
@@ -57,7 +57,8 @@ class Encoding:
     def is_per_channel(self) -> bool:
         return self.quantization is not None and self.quantization.axis is not None
 
-    def _whole(self) -> Quantization:
+    @property
+    def per_tensor(self) -> Quantization:
         if self.quantization is None:
             raise UnsupportedError(f"it mixes quantized tensors with plain {self.dtype} ones")
         if self.is_per_channel:

@@ -1,6 +1,5 @@
 """Convolutions and matrix products: float, hybrid and quantized."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -19,21 +18,17 @@ from armlite.readers.tflite.node import Node, Translator
 from armlite.readers.tflite.quantization import (
     IntegerForm,
     as_floats,
-    fixed_point,
     quantize,
-    rescale,
+    whole,
 )
 
-Requantizer = Callable[[Node, Tensor, Array], Tensor]
-"""From the int32 sums and the scales of the weights to the operator's result."""
 
-
-def _product(node: Node, op: Any, axis: int, requantize: Requantizer) -> Tensor:
+def _product(node: Node, op: Any, axis: int, rounding: str = "fixed_point") -> Tensor:
     """`op` of the input, weights and bias in slots 0 to 2. `axis` is the weights' output axis."""
     bias = [node.input(2)] if node.has(2) else []
     bias = [b if b.info.rank == 1 else node.reshape(b, (-1,)) for b in bias]
     if node.encoding(0).is_quantized:
-        return _quantized_product(node, op, bias, _weight_scales(node, axis), requantize)
+        return _quantized_product(node, op, bias, _weight_scales(node, axis), rounding)
     if hybrid.is_hybrid(node, 1):
         y = _hybrid_product(node, op, _weight_scales(node, axis))
         return node.activated(node.binary("add", y, *bias) if bias else y)
@@ -67,7 +62,7 @@ def _hybrid_product(node: Node, op: Any, scales: Array) -> Tensor:
 
 
 def _quantized_product(
-    node: Node, op: Any, bias: list[Tensor], scales: Array, requantize: Requantizer
+    node: Node, op: Any, bias: list[Tensor], scales: Array, rounding: str
 ) -> Tensor:
     x, weights, label = node.input(0), node.input(1), node.encoding(1).quantization
     assert label is not None
@@ -78,8 +73,10 @@ def _quantized_product(
         and node.result.dtype.kind != "f"
         and node.only_clamps
     ):
-        op = replace(op, zero_points=(node.encoding(0).zero_point, label.zero_points[0]))
-        return requantize(node, node.add(op, x, weights, *bias), scales)
+        if isinstance(op, ops.BatchMatMul) and node.result.dtype == np.int32:
+            zero_points = node.encoding(0).zero_point, label.zero_points[0]
+            return node.add(replace(op, zero_points=zero_points), x, weights)
+        return whole(node, op, (0, 1), *bias, rounding=rounding)
 
     # The sums of 16-bit inputs do not fit in int32. As in LiteRT, a bias's own scale is not used.
     steps = node.encoding(0).scale * scales
@@ -89,21 +86,6 @@ def _quantized_product(
     ]
     y = node.activated(node.add(op, as_floats(node, 0), as_floats(node, 1), *bias))
     return quantize(node, y, node.result) if node.result.is_quantized else y
-
-
-def _rounding_twice(node: Node, sums: Tensor, scales: Array) -> Tensor:
-    factor = node.encoding(0).scale * scales / node.result.scale
-    return rescale(node, sums, factor, node.result, bounds=node.stored_clamp)
-
-
-def _rounding_once(node: Node, sums: Tensor, scales: Array) -> Tensor:
-    factor = node.encoding(0).scale * scales / node.result.scale
-    multiplier, shift = fixed_point(factor)
-    # LiteRT rounds a half away from zero, and Rescale upwards. A hair more leaves no ties.
-    above = np.minimum(multiplier + (np.ldexp(multiplier, shift - 31) <= factor), 2**31 - 1)
-    return rescale(
-        node, sums, (above, shift), node.result, rounding="single", bounds=node.stored_clamp
-    )
 
 
 def padding(node: Node) -> Literal["same", "valid"]:
@@ -122,12 +104,12 @@ def _window(node: Node) -> dict[str, Any]:
 
 def _conv2d(node: Node) -> Tensor:
     groups = node.shape(0)[-1] // max(node.shape(1)[-1], 1)
-    return _product(node, ops.Conv2d(groups=max(groups, 1), **_window(node)), 0, _rounding_twice)
+    return _product(node, ops.Conv2d(groups=max(groups, 1), **_window(node)), 0)
 
 
 def _depthwise_conv2d(node: Node) -> Tensor:
     # Its depth multiplier is unreliable in old files, and LiteRT too goes by the shapes.
-    return _product(node, ops.DepthwiseConv2d(**_window(node)), 3, _rounding_twice)
+    return _product(node, ops.DepthwiseConv2d(**_window(node)), 3)
 
 
 def _transpose_conv(node: Node) -> Tensor:
@@ -135,7 +117,7 @@ def _transpose_conv(node: Node) -> Tensor:
     op = ops.TransposeConv2d(
         stride=stride(node), padding=padding(node), output_size=(height, width)
     )
-    return _product(node.reordered(2, 1, 3), op, 0, _rounding_twice)
+    return _product(node.reordered(2, 1, 3), op, 0)
 
 
 def _conv3d(node: Node) -> Tensor:
@@ -163,17 +145,14 @@ def _fully_connected(node: Node) -> Tensor:
     depth = node.shape(1)[1]
     if not node.option("KeepNumDims") and not identical(node.shape(0)[1:], (depth,)):
         node = node.with_operands({0: node.reshape(node.input(0), (-1, depth))})
-    return _product(node, ops.FullyConnected(), 0, _rounding_once)
+    return _product(node, ops.FullyConnected(), 0, "half_away")
 
 
 def _batch_matmul(node: Node) -> Tensor:
-    def requantize(node: Node, sums: Tensor, scales: Array) -> Tensor:
-        return sums if node.result.dtype == np.int32 else _rounding_twice(node, sums, scales)
-
     op = ops.BatchMatMul(
         transpose_a=node.option("AdjX", False), transpose_b=node.option("AdjY", False)
     )
-    return _product(node, op, len(node.shape(1)) - 1 - op.transpose_b, requantize)
+    return _product(node, op, len(node.shape(1)) - 1 - op.transpose_b)
 
 
 _ANY_ENCODING: dict[str, Translator] = {

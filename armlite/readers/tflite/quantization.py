@@ -11,6 +11,8 @@ from armlite import ops
 from armlite.errors import require
 from armlite.graph.composite import UnsupportedError
 from armlite.graph.tensor import Array, Tensor
+from armlite.ops.fixed_point import fixed_point
+from armlite.ops.quantized import PRODUCTS
 from armlite.readers.tflite.node import Encoding, Node, Translator
 
 IntegerForm = Callable[[Node], Tensor | Sequence[Tensor] | None]
@@ -18,16 +20,6 @@ IntegerForm = Callable[[Node], Tensor | Sequence[Tensor] | None]
 
 FLOAT32 = Encoding(np.dtype(np.float32))
 INT32 = Encoding(np.dtype(np.int32))
-
-
-def fixed_point(factor: ArrayLike) -> tuple[Array, Array]:
-    """The multiplier and shift for which `factor` is `multiplier * 2 ** (shift - 31)`."""
-    fraction, shift = np.frexp(np.asarray(factor, np.float64))
-    require(np.isfinite(fraction).all(), "the ratio of its scales is not finite")
-    multiplier = np.trunc(fraction * 2**31 + np.copysign(0.5, fraction))
-    carry = multiplier == 2**31
-    multiplier, shift = np.where(carry, 2**30, multiplier), shift + carry
-    return np.where(shift < -31, 0, multiplier), np.where(shift < -31, 0, shift)
 
 
 def float32_ratio(a: float, b: float, divisor: float) -> float:
@@ -49,6 +41,27 @@ def rescale(
     offset = 0 if target.quantization is None else target.zero_point
     op = ops.Rescale(dtype=target.dtype, zero_points=(zero_point, offset), **attributes)
     return node.add(op, x, node.constant(multiplier, np.int32), node.constant(shift, np.int32))
+
+
+def whole(
+    node: Node, op: ops.Op, slots: Sequence[int], *bias: Tensor, rounding: Any = "fixed_point"
+) -> Tensor:
+    """`op` of the quantized inputs in `slots`, with the node's result and fused activation."""
+    labels = [
+        node.encoding(slot).quantization
+        if slot and isinstance(op, PRODUCTS)
+        else node.encoding(slot).per_tensor
+        for slot in slots
+    ]
+    quantized = ops.Quantized(
+        operator=op,
+        inputs=tuple(filter(None, labels)),
+        output=node.result.per_tensor,
+        dtype=node.result.dtype,
+        bounds=node.stored_clamp,
+        rounding=rounding,
+    )
+    return node.add(quantized, *map(node.input, slots), *bias)
 
 
 def requantized(node: Node, factor: ArrayLike, **attributes: Any) -> Tensor:

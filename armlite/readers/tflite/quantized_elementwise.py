@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from armlite import ops
 from armlite.graph.tensor import Tensor
 from armlite.readers.tflite import elementwise, short_functions
 from armlite.readers.tflite.node import Node
@@ -20,6 +21,7 @@ from armlite.readers.tflite.quantization import (
     rescale,
     tabulated,
     through_floats,
+    whole,
 )
 
 
@@ -68,19 +70,13 @@ def _sum(kind: Any) -> IntegerForm:
             return None
         if _only_shifts(node):  # Each input is rounded to the result's scale by itself.
             return _result(node, node.binary(kind, *_in_units(node, _common_unit(node), 1)), 1)
-        unit, left_shift = _common_unit(node), 20 if node.encoding(0).is_byte else 15
-        total = node.binary(kind, *_in_units(node, unit, left_shift))
-        return _result(node, total, unit / (2**left_shift * node.result.scale))
+        return whole(node, ops.ElementwiseBinary(kind=kind), (0, 1))
 
     return translate
 
 
 def _mul(node: Node) -> Tensor | None:
-    if not node.only_clamps:
-        return None
-    product = node.binary("mul", centred(node, 0), centred(node, 1))
-    factor = node.encoding(0).scale * node.encoding(1).scale / node.result.scale
-    return _result(node, product, factor)
+    return whole(node, ops.ElementwiseBinary(kind="mul"), (0, 1)) if node.only_clamps else None
 
 
 def _div(node: Node) -> Tensor | None:

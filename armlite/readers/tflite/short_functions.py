@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from armlite.graph.tensor import Array
-from armlite.readers.tflite.quantization import fixed_point
+from armlite.ops.fixed_point import fixed_point
 
 ONE = 2**15 - 1
 

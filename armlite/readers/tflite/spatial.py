@@ -8,20 +8,27 @@ from armlite.graph.composite import UnsupportedError
 from armlite.graph.tensor import Tensor
 from armlite.readers.tflite.node import Node, Translator
 from armlite.readers.tflite.products import padding, stride
-from armlite.readers.tflite.quantization import IntegerForm, through_floats
+from armlite.readers.tflite.quantization import IntegerForm, through_floats, whole
+
+
+def _window(node: Node, kind: Any) -> ops.Pooling2d:
+    size = node.option("FilterHeight"), node.option("FilterWidth")
+    return ops.Pooling2d(kind=kind, size=size, stride=stride(node), padding=padding(node))
 
 
 def _pooling(kind: Any) -> Translator:
-    def translate(node: Node) -> Tensor:
-        size = node.option("FilterHeight"), node.option("FilterWidth")
-        op = ops.Pooling2d(kind=kind, size=size, stride=stride(node), padding=padding(node))
-        return node.activated(node.add(op, node.input(0)))
-
-    return translate
+    return lambda node: node.activated(node.add(_window(node, kind), node.input(0)))
 
 
 def _integer_pooling(kind: Any) -> IntegerForm:
-    return lambda node: _pooling(kind)(node) if node.only_clamps else None
+    def translate(node: Node) -> Tensor | Sequence[Tensor] | None:
+        if not node.only_clamps:
+            return None
+        if node.encoding(0) != node.result or node.result.is_per_channel:
+            return _pooling(kind)(node)  # LiteRT pools the stored values, whatever they mean.
+        return whole(node, _window(node, kind), [0])
+
+    return translate
 
 
 def _resize(kind: Any, *, fixed_point: bool = False) -> Translator:
