@@ -44,13 +44,15 @@ class _Gather(KeepQuantized):
         if not (tail and stored and operands):
             return False
         dtype, scale, zero_point = stored
-        inputs = [operand.integers for operand in operands]
-        for bias in layer.inputs[2:]:
-            steps = operands[0].scale * operands[1].scale
-            whole = self._whole_steps(bias, steps, room_for_bias(layer))
-            if whole is None:
+        bias = []
+        if len(layer.inputs) > 2:
+            x, weights = operands
+            key = "biased", layer.inputs[2], weights.integers, x.scale.item(), scale
+            found = self.memo.get(key, lambda: self._biased(layer, x, weights, scale))
+            if found is None:
                 return False
-            inputs.append(whole)
+            operands[1], *bias = found
+        inputs = [*(operand.integers for operand in operands), *bias]
         bounds = np.array(_clamp(tail[0].op) or (-np.inf, np.inf), np.float32)
         with np.errstate(over="ignore"):
             bounds = np.rint(bounds / np.float32(scale)) + zero_point
@@ -66,6 +68,30 @@ class _Gather(KeepQuantized):
         self.layers.append(Layer(layer.name, op, tuple(inputs), (new,), sources_of([layer, *tail])))
         self._absorbed.update(tail)
         return True
+
+    def _biased(
+        self, layer: Layer, x: Scaled, weights: Scaled, output_scale: float
+    ) -> tuple[Scaled, Tensor] | None:
+        """The weights, and the bias as int32 that no sum can make overflow.
+
+        Quantizers give a channel whose weights are next to zero a bias that fills int32. Such a
+        channel gets steps twice as large, if that moves no result by a thousandth of its step.
+        """
+        bias, room, step = layer.inputs[2], room_for_bias(layer), x.scale * weights.scale
+        whole = self._whole_steps(bias, step, room)
+        if whole is not None or not (bias.is_constant and weights.integers.is_constant):
+            return whole and (weights, whole)
+        is_full = np.abs(bias.lazy.compute()) > room * step.astype(np.float64)
+        terms = weights.integers.info.size // bias.info.size
+        if weights.zero_point or (is_full * step * terms * 255 > output_scale / 1000).any():
+            return None
+        factors, values = np.where(is_full, 2, 1), weights.integers.lazy.compute()
+        axis = output_axis(layer.op, values.ndim)
+        halved = np.trunc(values / factors.reshape(-1, *[1] * (values.ndim - 1 - axis)))
+        integers = Tensor.constant(halved.astype(values.dtype), name=weights.integers.name)
+        weights = Scaled(integers, (weights.scale * factors).astype(np.float32), 0)
+        whole = self._whole_steps(bias, x.scale * weights.scale, room)
+        return whole and (weights, whole)
 
     def _tail(self, layer: Layer) -> list[Layer] | None:
         """The Quantize that alone takes its result, and perhaps a clamp before that."""
