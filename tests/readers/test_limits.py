@@ -198,6 +198,7 @@ LONG = {
     "LSTM": recurrent("LSTM", 4, 100_000, "bidirectional"),
     "GRU": recurrent("GRU", 3, 15_000),
     "RNN": recurrent("RNN", 1, 42_000),
+    "tflite LSTM": tflite_lstm(100_000),
     "idle loops": idle_loops(4),
     "two loops": loops([300, 300]),
     "loop that uses its counter": loops([4000], INDEXED),

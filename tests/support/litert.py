@@ -36,8 +36,12 @@ def litert_runner(data, *, xnnpack=True):
         for detail, array in zip(details, given, strict=True):
             interpreter.set_tensor(detail["index"], array)
         interpreter.invoke()
-        outputs = interpreter.get_output_details()
-        return {d["name"]: interpreter.get_tensor(d["index"]) for d in outputs}
+        return {detail["name"]: result(detail) for detail in interpreter.get_output_details()}
+
+    def result(detail):
+        if 0 in detail["shape"]:  # LiteRT will not give an empty tensor.
+            return np.empty(detail["shape"], detail["dtype"])
+        return interpreter.get_tensor(detail["index"])
 
     return run
 

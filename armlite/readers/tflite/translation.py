@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from armlite import ops
 from armlite.errors import ArmliteError, blame, listing, require
 from armlite.graph.composite import Unreadable
 from armlite.graph.graph import Graph, Layer, Origin
@@ -293,13 +294,13 @@ class Translation:
         declared, initial = self._declared[variable], self._start.assigned.get(variable)
         types = list(dict.fromkeys(tensor.type for tensor in declared))
         require(len(types) < 2, f"its variable {text(variable.name)!r} has types {listing(types)}")
-        fixed = () if initial is None else _fixed_axes(declared)
-        if initial is None:
-            rank = max((len(tensor.shape) for tensor in declared), default=0)
-            initial = Tensor.constant(np.zeros((0,) * rank, types[0] if types else bool))
+        stem = (text(variable.name) or "variable") + "/is_assigned" * variable.is_flag
+        if initial is None:  # Its flag keeps these zeros from being read.
+            op = ops.Broadcast(shape=max((t.shape for t in declared), key=len, default=()))
+            zero = Tensor.constant(np.zeros((), types[0] if types else bool))
+            (initial,) = self._add(self._start, self._unused_name(f"{stem}/unset"), op, [zero])
         if variable in self._main.assigned:
-            stem = (text(variable.name) or "variable") + "/is_assigned" * variable.is_flag
-            name = self._unused_name(stem)
+            name, fixed = self._unused_name(stem), _fixed_axes(declared)
             operands = initial, self._main.assigned[variable]
             (initial,) = self._add(
                 self._start, name, Recall(state=name, fixed_axes=fixed), operands[:1]

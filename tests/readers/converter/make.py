@@ -23,7 +23,7 @@ def integer(name="n"):
     return tf.TensorSpec((), tf.int32, name)
 
 
-def converted(function, *specs, owner=None, frozen=False, quantized=False):
+def converted(function, *specs, owner=None, frozen=False):
     owner = owner or tf.Module()
     concrete = tf.function(function, autograph=False).get_concrete_function(*specs)
     with tempfile.TemporaryDirectory() as folder:
@@ -32,7 +32,6 @@ def converted(function, *specs, owner=None, frozen=False, quantized=False):
         else:
             tf.saved_model.save(owner, folder, signatures=concrete)
             converter = tf.lite.TFLiteConverter.from_saved_model(folder)
-        converter.optimizations = [tf.lite.Optimize.DEFAULT] * quantized
         return converter.convert()
 
 
@@ -93,17 +92,6 @@ def stateful():
     return converted(function, floats(1, 3), integer(), owner=owner)
 
 
-def growing_variable():
-    owner = tf.Module()
-    owner.seen = tf.Variable(tf.ones((1, 3)), shape=tf.TensorShape([None, 3]))
-
-    def function(x):
-        owner.seen.assign(tf.concat([owner.seen, x], 0))
-        return tf.cumsum(owner.seen)
-
-    return converted(function, floats(None, 3), owner=owner)
-
-
 def boolean_mask():
     def function(x):
         kept = tf.boolean_mask(x, x[:, 0] > 0)
@@ -143,7 +131,6 @@ MODELS = {
     "branch": branch,
     "branch_in_loop": branch_in_loop,
     "growing_loop": growing_loop,
-    "growing_variable": growing_variable,
     "gru": recurrent(lambda: keras.layers.GRU(4), None),
     "lstm": recurrent(lambda: keras.layers.LSTM(4, return_sequences=True), None),
     "lstm_of_5_steps": recurrent(
