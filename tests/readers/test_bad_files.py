@@ -85,10 +85,13 @@ def test_all_unknown_operators_and_types_are_listed_at_once():
 
 def test_all_unsupported_forms_are_listed_at_once():
     m = ModelWriter()
-    a = m.add("RESIZE_BILINEAR", [m.input(1, 2, 2, 1), m.input(2, dtype="int32")], "ResizeBilinear")
+    both = {"alignCorners": True, "halfPixelCenters": True}
+    a = m.add(
+        "RESIZE_BILINEAR", [m.input(1, 2, 2, 1), m.constant([4, 4])], "ResizeBilinear", **both
+    )
     b = m.add("FULLY_CONNECTED", [m.input(4), m.weights(4, 4)], "FullyConnected", weightsFormat=1)
     m.add("ADD", [a, b])
-    with pytest.raises(ArmliteError, match=r"(?s)size is computed at run time.*are shuffled"):
+    with pytest.raises(ArmliteError, match=r"(?s)both align_corners.*are shuffled"):
         armlite.load(m.to_bytes(), backends=["reference"])
 
 

@@ -186,6 +186,16 @@ def growing_variable(m, x, n):
     bent(m, m.read(m.handle("v")))
 
 
+def variables_that_share_a_value(m, x, n):
+    started(m, "a")
+    started(m, "b")
+    a, b = map(m.handle, "ab")
+    y = m.add("ADD", [m.add("MUL", [m.read(a, WIDTH), m.read(b, WIDTH)], "Mul"), x], "Add")
+    m.assign(a, y, WIDTH)
+    m.assign(b, y)
+    m.graph.outputs = [y]
+
+
 def variable_in_a_composite(m, x, n):
     started(m)
     body = m.subgraph()
@@ -198,6 +208,7 @@ OTHERS = [
     *(fixed_count, long_fixed_count, loops_in_a_loop, loop_in_a_branch, quantized_loop),
     *(variable_in_a_loop_whose_results_are_unused, variable_in_a_test, one_name_in_two_containers),
     *(computed_initial_value, assigned_in_the_first_run, growing_variable, variable_in_a_composite),
+    variables_that_share_a_value,
 ]
 
 
@@ -239,6 +250,19 @@ def test_engine_keeps_the_variables(build):
     with armlite.load(engine.getvalue()) as model:
         for count in (1, 2):
             assert_close(model.run(feeds(count)), oracle(feeds(count)))
+
+
+def test_variable_grows_from_nothing(backend):
+    def cache(m, x, n):
+        started(m, shape=(0,))
+        handle = m.handle("v")
+        m.assign(handle, y := m.add("CONCATENATION", [m.read(handle), x], "Concatenation"))
+        m.graph.outputs = [y]
+
+    with load_on(backend, written(cache)) as model:
+        for count in range(5):
+            expected = np.concatenate([feeds(number)["t0"] for number in range(count + 1)])
+            assert_close(model.run(feeds(count)), {"t4": expected})
 
 
 def test_variable_with_no_value_fails_the_run_and_leaves_the_model_usable():

@@ -115,6 +115,16 @@ def test_spare_rows_of_a_detector_are_zeros():
         assert_close(model.run(m.feeds), expected)
 
 
+@pytest.mark.parametrize("sigma", [None, 0.4])
+def test_box_of_no_area_is_chosen_once(sigma):
+    """LiteRT fills all its rows with it."""
+    boxes = [[0, 0, 0, 0], [1, 1, 1, 3], [0, 0, 2, 2]]
+    detection.suppression(m := ModelWriter(), most=4, sigma=sigma, boxes=boxes)
+    with load_on("reference", m.to_bytes()) as model:
+        indices, *_, count = model.run({**m.feeds, "t1": np.float32([0.8, 0.9, 0.7])}).values()
+    assert (indices.tolist(), count) == ([1, 0, 2, 0], 3)
+
+
 FAULTS = {
     "GATHER": (lambda m: [m.input(3, 2), m.fed([0, 3])], "out of range"),
     "GATHER_ND": (lambda m: [m.input(3, 2), m.fed([[0, -1]])], "out of range"),

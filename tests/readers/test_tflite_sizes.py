@@ -73,7 +73,9 @@ def test_one_variant_serves_every_size_of_an_input(name, on):
 
 
 @pytest.mark.parametrize("on", BACKENDS)
-@pytest.mark.parametrize("kind", ["float", "hybrid", "integer"])
+@pytest.mark.parametrize(
+    "kind", ["float", *(pytest.param(k, marks=pytest.mark.slow) for k in ("hybrid", "integer"))]
+)
 def test_long_lstm_goes_on_from_its_last_state(kind, on, monkeypatch):
     monkeypatch.setattr(recurrent, "LENGTH", 85)
     recurrent.lstm(m := ModelWriter(), "UNIDIRECTIONAL_SEQUENCE_LSTM", kind, ["projection"])
