@@ -51,11 +51,17 @@ class Symbols:
         self._functions: dict[str, Callable[[SizeValues], int]] = {}
         self._equalities: list[Size] = []
         self._replacements: dict[str, Terms] = {}
+        self._least: dict[str, int] = {}
         self._quotients: dict[str, tuple[Terms, int]] = {}
         self._code: tuple[tuple[int, int], CodeType, CodeType] | None = None
 
-    def new(self, value: int, usual: int) -> Size:
-        """A symbol whose value each run gives. Schedules are chosen for `usual`."""
+    def new(self, value: int, usual: int, least: int | None = None) -> Size:
+        """A symbol whose value each run gives. Schedules are chosen for `usual`.
+
+        A survey takes it for granted that the symbol is at least `least`.
+        """
+        if least is not None:
+            self._least[f"s{len(self.given)}"] = least
         self.given.append(self._atom(f"s{len(self.given)}", value, usual))
         return self.given[-1]
 
@@ -167,7 +173,14 @@ class Symbols:
         atom = self._defined(text, traced(a) // traced(b), usual(a) // (usual(b) or 1))
         if divisor > 0:
             self._quotients[self._by_definition[text]] = rest, divisor
+            if (lowest := self._lowest(rest)) >= 0:
+                self._least[self._by_definition[text]] = lowest // divisor
         return self._of(whole) + self.current(atom)
+
+    def _lowest(self, terms: Terms) -> int:
+        """Its least value, or else some negative number."""
+        rises = all(n > 0 and self._least.keys() >= set(names) for names, n in terms if names)
+        return polynomials.evaluate(terms, self._least.__getitem__) if rises else -1
 
     def _require(self, difference: Size, relation: str) -> None:
         terms = polynomials.normalized(difference._terms, signed=relation == ">=")
@@ -442,18 +455,21 @@ def identical(a: Any, b: Any) -> bool:
 
 def smaller(a: int, b: int) -> int:
     """As `min`. A survey cannot tell which it will be."""
-    return _either(min(a, b), a, b)
+    return _either(min, a, b)
 
 
 def larger(a: int, b: int) -> int:
-    return _either(max(a, b), a, b)
+    return _either(max, a, b)
 
 
-def _either(chosen: int, a: int, b: int) -> int:
+def _either(choose: Callable[[int, int], int], a: int, b: int) -> int:
     difference = a - b
-    if isinstance(difference, Size) and difference._symbols.surveying:
-        return difference._symbols.unknown(chosen)
-    return chosen
+    if not (isinstance(difference, Size) and difference._symbols.surveying):
+        return choose(a, b)
+    for high, low in ((a, b), (b, a)):
+        if difference._symbols._lowest(_terms_of(high - low)) >= 0:
+            return low if choose is min else high
+    return difference._symbols.unknown(choose(a, b))
 
 
 def _terms_of(size: Any) -> Terms:

@@ -12,7 +12,7 @@ from armlite import ops
 from armlite.errors import blame, require
 from armlite.graph.composite import Composite, Expansion, UnsupportedError
 from armlite.graph.emitter import Evaluator, Memo
-from armlite.graph.graph import Computed, Graph, Guard, Layer, Origin, State
+from armlite.graph.graph import Computed, Graph, Guard, Hidden, Layer, Origin, State
 from armlite.graph.host import Cut, Effect, TensorSequence
 from armlite.graph.op import Op
 from armlite.graph.symbols import Size, Symbols, has_sizes
@@ -356,7 +356,9 @@ class Tracer(Expansion):
         symbols, number = self._symbols, len(self.givens)
         self.givens.append((key, axis, element))
         if number == len(symbols.given):
-            symbols.new(value, usual)
+            # What a model states of its outputs holds for inputs that are not empty.
+            is_input = not (axis is None or isinstance(key, Hidden) or self._site.routine.owners)
+            symbols.new(value, usual, 1 if is_input else None)
         return symbols.current(symbols.given[number])
 
     def _marked(self, name: str, key: str, info: TensorInfo) -> Tensor:

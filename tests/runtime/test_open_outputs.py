@@ -23,7 +23,7 @@ CASES = {
     "long step": ("y = Slice(x, zero, end, two, many)", {1: 1}),
     "late start": ("y = Slice(x, many, end, two)", {1: 1}),
     "one late element": ("y = Slice(x, many, beyond, two)", {1: 1}),
-    "last element": ("y = Slice(x, last, end, two)", {1: 1}),
+    "last element": ("y = Slice(x, last, end, two)", {1: 1, 2: 1}),
     "shrunk": ('y = Resize(x, "", scales)', {1: 1}),
     "resized": (f'{K} m = Concat<axis = 0>(one, one, k) y = Resize(x, "", "", m)', {1: 1}),
     "top k": (f"{K} y, i = TopK(x, k)", {1: 1}),

@@ -170,7 +170,8 @@ class Trials:
                     for name, y in zip(model.outputs, results, strict=True)
                 }
                 text = self._fault(model, feeds, expected, printed) or _refusal(model, way)
-                for name, info in ({} if program.shapes else model.outputs).items():
+                is_stated = not program.shapes and all(x.size for x in feeds.values())
+                for name, info in model.outputs.items() if is_stated else ():
                     sizes = zip(info.shape, expected[name].value.shape, strict=True)
                     if not info.data_dependent and any(n not in (None, m) for n, m in sizes):
                         text = text or f"output {name} was stated to be {info}"
