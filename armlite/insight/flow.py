@@ -190,11 +190,17 @@ class Flow:
                 operands, [], kind="host", layers=names, ops=(ending.origin.op,), tensors=names
             )
             self._latest_effect[routine.owners] = list(host)
+        elif ending is not None:
+            counted = self._positions(x for x in graph.outputs.values() if x.info.data_dependent)
+            names = (ending.origin.name,)
+            self._node(counted, [], kind="host", layers=names, ops=("sizes",), tensors=names)
         for name, reads in results.items() if ending is None else ():
             if routine.owners:
                 self._latest_effect[routine.owners[:-1]] += reads
             else:
-                self._node(reads, [self._ports[1].get(name)], kind="output", tensors=(name,))
+                port = graph.outputs.get(segment.results[name].port or "")
+                info = port.info if port else self._ports[1].get(name)
+                self._node(reads, [info], kind="output", tensors=(name,))
 
     def _copy(self, step: Step) -> None:
         (slot,) = step.outputs

@@ -62,10 +62,10 @@ class Obstacles:
 
     @property
     def unreached(self) -> list[tuple[Routine, Sequence[Layer]]]:
-        """The rest of each graph, behind a branch or a loop that has an obstacle inside."""
-        endings = (part.segment.ending for part in reversed(self.parts.values()))
-        sites = (ending.site for ending in endings if ending and ending.site not in self.parts)
-        return [(routine, routine.graph.layers[at + 1 :]) for routine, at, _ in sites]
+        """The rest of each graph, from where no guess of the sizes worked."""
+        last = {site.routine: part.segment.ending for site, part in self.parts.items()}
+        sites = (ending.site for ending in reversed(last.values()) if ending)
+        return [(routine, routine.graph.layers[at:]) for routine, at, _ in sites]
 
     def unchecked(self, candidates: Sequence[Candidate]) -> list[str]:
         known = {record.layer for record in self.unsupported(candidates)}

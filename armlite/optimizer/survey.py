@@ -183,7 +183,11 @@ class Survey:
             scope = {**{key: scope[key] for key in ending.kept}, **results}
             if ending.effect is not None:
                 self._calling = routine, ending.origin
-                answers = ending.effect(self, *operands)
+                try:
+                    answers = ending.effect(self, *operands)
+                except Unfinished:  # The layers that do not need its results can still be checked.
+                    site = Site(routine, ending.site.position + 1)
+                    continue
                 scope.update(zip(ending.answer_keys(len(answers)), answers, strict=True))
             site = ending.site
 

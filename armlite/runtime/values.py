@@ -55,11 +55,9 @@ class RunValue(Value):
         np.copyto(out, self.fetch())
 
     def move_to(self, cell: "Cell | None") -> "RunValue":
-        if self.cell is not None:
-            self.cell.values.discard(self)
+        if cell is not None and cell is not self.cell:
+            cell.tenants = [*map(weakref.ref, cell.values), weakref.ref(self)]
         self.cell = cell
-        if cell is not None:
-            cell.values.add(self)
         return self
 
     def kept(self) -> "RunValue":
@@ -85,7 +83,12 @@ class Cell:
     ) -> None:
         self.home, self._backend = (backend.id, factory.id), backend
         self.location, self.manager, self.nbytes = location, manager, nbytes
-        self.values: weakref.WeakSet[RunValue] = weakref.WeakSet()
+        # No WeakSet: Python drops a Ctrl-C that comes while the callback of one runs.
+        self.tenants: list[weakref.ref[RunValue]] = []
+
+    @property
+    def values(self) -> list[RunValue]:
+        return [value for ref in self.tenants if (value := ref()) and value.cell is self]
 
     def transfer(self, array: Array, *, write: bool) -> None:
         """Between `array` and the tensor of its shape here, outside any segment's run."""
@@ -127,7 +130,7 @@ class Cells:
         cells = self._by_port[port, slot.backend, slot.factory.id]
         idle = [cell for cell in cells if cell not in busy]
         if len(cells) >= _MOST_CELLS and idle and all(cell.values for cell in idle):
-            for value in list(idle[-1].values):
+            for value in idle[-1].values:
                 value.fetch()
                 value.move_to(None)
         free = [cell for cell in idle if not cell.values]

@@ -141,6 +141,19 @@ def test_obstacles_in_both_branches_and_behind_them_are_listed():
     assert all(f"'{name}'" in str(caught.value) for name in ("first", "squash", "flip", "last"))
 
 
+def test_layers_beside_a_loop_with_an_obstacle_are_checked():
+    source = from_text("""
+        g (float[2] x, int64 n) => (y, z) {
+            s = Loop(n, , x) <body = b (int64 i, bool go, float[2] v)
+                => (bool on, float[2] w) { on = Identity(go)  [inner] w = StringNormalizer(v) }>
+            [behind] y = Relu(s)
+            [beside] z = Sigmoid(x)
+        }""")
+    report = armlite.explain(source, backends=["toy"], plugins=[Toy])
+    assert {record.layer for record in report.unsupported} >= {"inner", "beside"}
+    assert [node.kind for node in report.nodes if node.layers == ("behind",)] == ["unchecked"]
+
+
 def test_explain_draws_a_model_that_cannot_run():
     report = armlite.explain(BLOCKED, backends=["toy"], plugins=[Toy])
     assert {record.layer for record in report.unsupported} == {"refused", "unread", "nested"}

@@ -1,6 +1,8 @@
 """Networks of several segments: with bindings, plugins that ask for nothing new, and Ctrl-C."""
 
 import dataclasses
+import gc
+import sys
 
 import numpy as np
 import onnx
@@ -171,6 +173,20 @@ def test_state_grows_on_a_plugin_that_asks_for_nothing(make):
     with load_on(plugin.id, CACHE, plugins=[plugin], state={"cache": "grown"}) as model:
         for step in range(1, 12):
             np.testing.assert_equal(model.run(x)["y"], step * x[0])
+
+
+def test_a_loop_runs_no_weak_reference_callback_that_could_swallow_ctrl_c():
+    files, feeds = set(), {"x": signs(256), "passes": 5}
+    with load_on("reference", loop()) as model:
+        model.run(feeds)
+        gc.collect()
+        sys.setprofile(lambda frame, *_: files.add((frame.f_code.co_filename, frame.f_code.co_name)))
+        try:
+            model.run(feeds)
+        finally:
+            sys.setprofile(None)
+    assert files
+    assert not [name for file, name in files if "weakref" in file and "remove" in name]
 
 
 def test_ctrl_c_in_a_loop_leaves_the_model_and_its_state_as_they_were():
