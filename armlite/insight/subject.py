@@ -22,7 +22,7 @@ from armlite.optimizer.candidate import Candidate
 from armlite.optimizer.planning import survey_of
 from armlite.optimizer.port_options import check_constants, check_state, with_constants
 from armlite.optimizer.schedule import Step
-from armlite.optimizer.shapes import ShapeRules
+from armlite.optimizer.shapes import ShapeRules, Shapes
 from armlite.optimizer.specialization import Placement
 from armlite.readers import Source
 from armlite.runtime.context import ExecutionContext
@@ -219,12 +219,17 @@ def _complete(subject: Subject, given: Mapping[str, Array], seed: int) -> float:
     build, random = subject.model._build, np.random.default_rng(seed)
     declared, shapes = _without(build.request.state, build.request.rules).declared, build.guessed
     guessed = [name for name, info in declared.items() if is_open(info) and name not in given]
-    if guessed and build.request.state and not build.ready and shapes:
-        # A mask, for one, must suit the state as it starts.
-        known = {name: array.shape for name, array in given.items()}
-        known |= first_shapes(build, {**{name: shapes[name] for name in declared}, **known})
-        found = survey_of(build.recipe(), known).inputs
-        shapes = {**shapes, **{name: value.info.shape for name, value in found.items()}}
+    known = {name: array.shape for name, array in given.items()}
+
+    def resurveyed() -> Shapes:
+        found = survey_of(build.recipe(), known, batch=1).inputs
+        return {**shapes, **{name: value.info.shape for name, value in found.items()}}
+
+    if guessed and shapes and not build.ready:
+        shapes = resurveyed()
+        if build.request.state:  # A mask, for one, must suit the state as it starts.
+            known |= first_shapes(build, {name: shapes[name] for name in declared})
+            shapes = resurveyed()
     advice = (
         f"no size that was tried works for the open input {listing(guessed)}, so give its shape"
     )

@@ -158,21 +158,25 @@ def _build(request: Request, candidates: Sequence[Candidate], evaluate: Evaluato
     )
 
 
-def survey_of(recipe: Recipe, shapes: Shapes | None) -> Survey:
+def survey_of(recipe: Recipe, shapes: Shapes | None, batch: int = _BATCH) -> Survey:
     """At those input shapes, or else at any."""
     survey = Survey(recipe.branch(), Obstacles(recipe.unreadable))
-    return survey.of(guesses(recipe.rules, shapes or {}))
+    return survey.of(guesses(recipe.rules, shapes or {}, batch))
 
 
-def guesses(rules: ShapeRules, shapes: Shapes) -> dict[str, Guess]:
+def guesses(rules: ShapeRules, shapes: Shapes, batch: int = _BATCH) -> dict[str, Guess]:
     """For the inputs. Sizes that `shapes` leaves open get first guesses."""
-    named: dict[object, int] = {}
+    named: dict[object, int] = {
+        symbol: size
+        for name, shape in shapes.items()
+        for symbol, size in zip(rules.declared[name].shape, shape, strict=False)
+    }
     found = {}
     for name, info in rules.declared.items():
         sizes = list(shapes.get(name, info.shape))
         axes = [axis for axis, size in enumerate(sizes) if not isinstance(size, int)]
         for axis in axes:
-            guess = _LENGTH if axis or info.rank == 1 else _BATCH
+            guess = _LENGTH if axis or info.rank == 1 else batch
             sizes[axis] = named.setdefault(sizes[axis] or (name, axis), guess)
         found[name] = Guess(TensorInfo(tuple(sizes), info.dtype), frozenset(axes))
     return found

@@ -180,7 +180,9 @@ def test_a_loop_runs_no_weak_reference_callback_that_could_swallow_ctrl_c():
     with load_on("reference", loop()) as model:
         model.run(feeds)
         gc.collect()
-        sys.setprofile(lambda frame, *_: files.add((frame.f_code.co_filename, frame.f_code.co_name)))
+        sys.setprofile(
+            lambda frame, *_: files.add((frame.f_code.co_filename, frame.f_code.co_name))
+        )
         try:
             model.run(feeds)
         finally:
