@@ -44,7 +44,7 @@ class _Gather(KeepQuantized):
         if not (tail and stored and operands):
             return False
         dtype, scale, zero_point = stored
-        bias = []
+        bias: list[Tensor] = []
         if len(layer.inputs) > 2:
             x, weights = operands
             key = "biased", layer.inputs[2], weights.integers, x.scale.item(), scale
@@ -80,7 +80,7 @@ class _Gather(KeepQuantized):
         bias, room, step = layer.inputs[2], room_for_bias(layer), x.scale * weights.scale
         whole = self._whole_steps(bias, step, room)
         if whole is not None or not (bias.is_constant and weights.integers.is_constant):
-            return whole and (weights, whole)
+            return None if whole is None else (weights, whole)
         is_full = np.abs(bias.lazy.compute()) > room * step.astype(np.float64)
         terms = weights.integers.info.size // bias.info.size
         if weights.zero_point or (is_full * step * terms * 255 > output_scale / 1000).any():
@@ -91,7 +91,7 @@ class _Gather(KeepQuantized):
         integers = Tensor.constant(halved.astype(values.dtype), name=weights.integers.name)
         weights = Scaled(integers, (weights.scale * factors).astype(np.float32), 0)
         whole = self._whole_steps(bias, x.scale * weights.scale, room)
-        return whole and (weights, whole)
+        return None if whole is None else (weights, whole)
 
     def _tail(self, layer: Layer) -> list[Layer] | None:
         """The Quantize that alone takes its result, and perhaps a clamp before that."""

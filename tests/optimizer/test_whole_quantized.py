@@ -68,7 +68,12 @@ BIAS = np.int32([100, -2000, 7])
 def qdq(nodes, **constants):
     model = from_text(f"""g (int8[1, 4, 5, 6] x) => (y) {{
         a = DequantizeLinear (x, xs, xz) {nodes} y = QuantizeLinear (z, ys, yz) }}""")
-    constants |= {"xs": np.float32(0.05), "xz": np.int8(3), "ys": np.float32(0.1), "yz": np.int8(-9)}
+    constants |= {
+        "xs": np.float32(0.05),
+        "xz": np.int8(3),
+        "ys": np.float32(0.1),
+        "yz": np.int8(-9),
+    }
     return make_model(model.graph.node, {"x": X}, ["y"], constants), {"x": X}
 
 
@@ -113,7 +118,11 @@ CONSTANT = "k = DequantizeLinear (kq, ks)"
     ("nodes", "name", "bounds"),
     [
         ("s = Add (a, a) z = Relu (s)", "QuantizedElementwiseBinary", (-9, 127)),
-        (f"{CONSTANT} s = Sub (k, a) z = Clip (s, low, high)", "QuantizedElementwiseBinary", (-19, 51)),
+        (
+            f"{CONSTANT} s = Sub (k, a) z = Clip (s, low, high)",
+            "QuantizedElementwiseBinary",
+            (-19, 51),
+        ),
         (f"{CONSTANT} z = Mul (a, k)", "QuantizedElementwiseBinary", (-128, 127)),
         ("z = AveragePool <kernel_shape = [3, 3]> (a)", "QuantizedPooling2d", (-128, 127)),
         ("z = GlobalAveragePool (a)", "QuantizedReduce", (-128, 127)),
