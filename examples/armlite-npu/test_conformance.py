@@ -1,0 +1,7 @@
+from armlite_npu import NpuBackend
+
+from armlite.testing import Conformance
+
+
+class TestNpu(Conformance):
+    backend = NpuBackend
