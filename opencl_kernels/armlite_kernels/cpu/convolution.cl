@@ -47,7 +47,9 @@
 {% endmacro %}
 
 {% block body %}
-  {% if blocks_first %}
+  {% if blocks_first is none %}
+    const int block = many_pixels ? item % blocks : item / tiles, tile = many_pixels ? item / blocks : item % tiles;
+  {% elif blocks_first %}
     const int block = item % blocks, tile = item / blocks;
   {% else %}
     const int block = item / tiles, tile = item % tiles;

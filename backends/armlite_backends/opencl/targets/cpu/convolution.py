@@ -14,7 +14,7 @@ from armlite_backends.opencl.lowering.movement import gather
 from armlite_backends.opencl.lowering.operands import ceil_div
 from armlite_backends.opencl.lowering.products import Product, is_padded
 from armlite_backends.opencl.lowering.weights import Quads, in_quads, packed, plan_quads
-from armlite_backends.opencl.sizes import divides, same, usual, varies
+from armlite_backends.opencl.sizes import divides, exceeds, is_symbolic, same, usual, varies
 
 Tile = tuple[int, int]
 """Pixels by vectors."""
@@ -22,6 +22,7 @@ Tile = tuple[int, int]
 # Two fused multiply-adds start in each cycle and take four, so fewer sums than this leave gaps.
 _SUMS_IN_FLIGHT = 8
 _MOST_TILES = 8  # For a tuner to try.
+_WEIGHTS_THAT_STAY_IN_CACHE = 2**16
 
 
 def multiply(group: Group, product: Product, registers: int) -> None:
@@ -120,8 +121,12 @@ def _reading(
         )
         kernel.operand("padding", padding, width=1)
     # The smaller of weights and pixels is read again and again, from the cache; the larger once.
-    streamed = usual(product.weights.info.size) > usual(product.x.info.size + y.size)
-    streamed = (streamed or product.groups > 1) and not group.setting.rings
+    weights, pixels = product.weights.info.size, product.x.info.size + y.size
+    streamed = (usual(weights) > usual(pixels) or product.groups > 1) and not group.setting.rings
+    is_open = is_symbolic(pixels) and product.groups == 1 and not group.setting.rings
+    by_run = is_open and product.weights.is_constant and weights > _WEIGHTS_THAT_STAY_IN_CACHE
+    if by_run:
+        kernel.sizes(many_pixels=exceeds(pixels, weights - 1))
     return {
         "quads": quads,
         "overlaps": overlaps,
@@ -129,8 +134,8 @@ def _reading(
         # Where each tap is a long sum, the path for edges is as fast, and saves compiling another.
         "runs": not is_padded(columns) or usual(product.x.info.shape[-1]) < 16,
         "has_top_or_bottom": is_padded(rows),
-        "blocks_first": not streamed,
-        "prefetch": streamed and product.weights.is_constant and usual(tiles) > 1,
+        "blocks_first": None if by_run else not streamed,
+        "prefetch": by_run or (streamed and product.weights.is_constant and usual(tiles) > 1),
     }
 
 
