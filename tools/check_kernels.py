@@ -25,6 +25,7 @@ from kernel_plans import LARGEST_TILES, PRECISIONS, Schedule
 from support import resized
 
 MOST_INPUT_ELEMENTS = 100_000  # Oclgrind interprets.
+MOST_ELEMENTS_TO_RESIZE = 20_000  # Such a case runs a dozen times.
 FLAGS = ("--data-races", "--compute-units", "2", "--max-errors", "20")
 # Oclgrind cannot run what `restrict` turns into where a chain's stage is inlined.
 BUILD_FLAGS = ("--build-options", "-Drestrict=")
@@ -92,6 +93,9 @@ def _run_at_other_sizes(runtime: armlite.Runtime, case: Case, target: str) -> in
     if not (free := resized.free_sizes(case)):
         return 0
     trials = [resized.Resized(case, {size: size + more for size in free}) for more in (1, 0)]
+    layers = trials[0].network.layers
+    if sum(x.info.size for layer in layers for x in layer.inputs) > MOST_ELEMENTS_TO_RESIZE:
+        return 0
     trials += resized.at_small_sizes(runtime, case, free)
     optimized = runtime.optimize(
         trials[0].open,

@@ -1,19 +1,20 @@
 """How many bytes a segment's tensors are given, when their sizes change from run to run."""
 
+import bisect
 import itertools
 import math
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from armlite.graph.symbols import NO_TESTS, Size, SizeValues
+from armlite.graph.symbols import NO_TESTS, Size, SizeValues, structure
 from armlite.memory.handles import Storage
 from armlite.optimizer.schedule import Slot
 
 # The arena grows in steps: to the largest of these multiples of the sizes that at most doubles it.
-_FACTORS = (16, 8, 4, 2, 1.4, 1.25, 1.1, 1.05)
+_FACTORS = (1.05, 1.1, 1.2, 1.3, 1.4, 1.7, *(2 ** (step / 4) for step in range(4, 25)))
 _SMALL_ARENA = 32 * 2**20  # Up to here it may grow by more.
 
 
@@ -28,6 +29,10 @@ class Room:
         for slot in varying:
             self._index[slot] = len(self._expressions)
             self._expressions += [slot.storage.nbytes, *_sizes_in(slot.storage.key)]
+        self._sharing: dict[Hashable, list[Slot]] = defaultdict(list)
+        """The tensors that can take turns in the same memory. Images must be of one size for it."""
+        for slot in varying:
+            self._sharing[structure(slot.storage.key)].append(slot)
         self._needed = sizes.evaluator(self._expressions) if sizes else tuple
         self._ahead: tuple[SizeValues, Callable[[], Sequence[int]]] | None = None
         self.given: Sequence[int] = [0] * len(self._expressions)
@@ -51,15 +56,21 @@ class Room:
     def choices(self, numbers: Sequence[int], most: Sequence[int] | None) -> Iterator[list[int]]:
         """What to give, best first. `numbers` are the symbols' values, and `most` their range's."""
         needed = list(self._needed())
-        if needed:
-            budget = max(2 * self._peak(needed), _SMALL_ARENA)
-            steps = ([math.ceil(n * factor) for n in numbers] for factor in _FACTORS)
-            for values in [most] if most else steps:
-                ahead = self._at(values)
-                if ahead and (most or self._peak(ahead) <= budget):
-                    yield list(map(max, needed, ahead, self.given))
-                    break
+        if needed and (ahead := self._at(most) if most else self._step_ahead(numbers, needed)):
+            yield list(map(max, needed, ahead, self.given))
         yield needed
+
+    def _step_ahead(self, numbers: Sequence[int], needed: Sequence[int]) -> Sequence[int]:
+        budget = max(2 * self._peak(needed), _SMALL_ARENA)
+
+        def at(factor: float) -> Sequence[int]:
+            return self._at([math.ceil(number * factor) for number in numbers])
+
+        def is_too_much(factor: float) -> bool:
+            return not (ahead := at(factor)) or self._peak(ahead) > budget
+
+        affordable = bisect.bisect_left(_FACTORS, True, key=is_too_much)
+        return at(_FACTORS[affordable - 1]) if affordable else ()
 
     def _at(self, numbers: Sequence[int]) -> Sequence[int]:
         """An estimate, since these values may break a condition."""
@@ -71,12 +82,16 @@ class Room:
         return evaluate() if sizes._set(numbers, NO_TESTS) else ()
 
     def _peak(self, given: Sequence[int]) -> int:
-        changes: dict[int, int] = defaultdict(int)
-        for slot, (first, last) in self._lifetimes.items():
-            nbytes = self.nbytes(slot, given)
-            changes[first] += nbytes
-            changes[last + 1] -= nbytes
-        return max(itertools.accumulate(changes[step] for step in sorted(changes)))
+        """Of the tensors whose sizes vary."""
+        total = 0
+        for slots in self._sharing.values():
+            changes: dict[int, int] = defaultdict(int)
+            for slot in slots:
+                nbytes, (first, last) = self.nbytes(slot, given), self._lifetimes[slot]
+                changes[first] += nbytes
+                changes[last + 1] -= nbytes
+            total += max(itertools.accumulate(changes[step] for step in sorted(changes)))
+        return total
 
 
 def _sizes_in(key: Any) -> list[int]:

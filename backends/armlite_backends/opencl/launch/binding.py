@@ -45,6 +45,8 @@ class BoundKernel(Bound):
     def __init__(self, device: cl.Device, programs: Programs, call: Call) -> None:
         launch, handles, self.what = call
         self.kernel, self._grid = _kernel_for(programs, call), launch.grid
+        # pyopencl's `set_arg` takes 15 µs to find out that a number is no buffer.
+        self._set_number = getattr(self.kernel, "_set_arg_buf", self.kernel.set_arg)
         self._table_positions: dict[int, TableHandle] = {}
         self._first_size = 0
         for handle in handles:
@@ -54,7 +56,8 @@ class BoundKernel(Bound):
             else:
                 arguments = handle.kernel_arguments()
             for argument in arguments:
-                self.kernel.set_arg(self._first_size, argument)
+                is_number = isinstance(argument, np.generic)
+                (self._set_number if is_number else self.kernel.set_arg)(self._first_size, argument)
                 self._first_size += 1
         # A kernel that needs many registers has a lower limit than its device.
         limit = self.kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
@@ -68,14 +71,14 @@ class BoundKernel(Bound):
             self.update(numbers)
 
     def update(self, values: Sequence[int]) -> None:
-        count, set_argument = len(self._arguments), self.kernel.set_arg
+        count, set_number = len(self._arguments), self._set_number
         # Cleared first, so that an interrupted update is done again in full.
         old, self._arguments = self._arguments, [None] * count
         for index in range(count):
             if values[index] != old[index]:
-                set_argument(self._first_size + index, _pack_int(values[index]))
+                set_number(self._first_size + index, _pack_int(values[index]))
         for position, table in self._table_positions.items():
-            set_argument(position, table.buffer)
+            self.kernel.set_arg(position, table.buffer)
         self._arguments = values[:count]
         self.total = self._grid.total(values[count:], self.group)
 
