@@ -3,9 +3,7 @@
 import functools
 import os
 import sys
-from pathlib import Path
 
-import armlite_npu
 import numpy as np
 import pytest
 from armlite_npu import NpuBackend
