@@ -149,7 +149,7 @@ def _mean(command: Command, x: Array) -> Array:
 
 
 def _move(command: Command, x: Array) -> Array:
-    return x.transpose(command["permutation"])
+    return x.transpose(command["permutation"] or range(x.ndim))
 
 
 def padded(command: Command, x: Array, fill: float) -> Array:
