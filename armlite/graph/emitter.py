@@ -56,6 +56,15 @@ class Emitter:
         return outputs[0] if len(outputs) == 1 else outputs
 
     def emit(self, op: Op, inputs: Sequence[Tensor], name: str | None = None) -> tuple[Tensor, ...]:
+        layer = self._layer(op, inputs, name)
+        folded = self.fold(layer)
+        return self._append(layer) if folded is None else folded
+
+    def unfolded(self, op: Op, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        """Add a layer that a backend runs even if its inputs are all constant."""
+        return self._append(self._layer(op, inputs, None))
+
+    def _layer(self, op: Op, inputs: Sequence[Tensor], name: str | None) -> Layer:
         self.budget.add_layers(op.output_count)
         infos = self.budget.infer(op, [tensor.info for tensor in inputs])
         name = name or self.unused_name(op)
@@ -63,13 +72,12 @@ class Emitter:
             self.output(f"{name}:{index}" if index else name, info)
             for index, info in enumerate(infos)
         )
-        layer = Layer(name, op, tuple(inputs), outputs, _origin=self.origin)
-        folded = self.fold(layer)
-        if folded is not None:
-            return folded
+        return Layer(name, op, tuple(inputs), outputs, _origin=self.origin)
+
+    def _append(self, layer: Layer) -> tuple[Tensor, ...]:
         self.layers.append(layer)
-        self._producers.update(dict.fromkeys(outputs, layer))
-        return outputs
+        self._producers.update(dict.fromkeys(layer.outputs, layer))
+        return layer.outputs
 
     def fold(self, layer: Layer) -> tuple[Tensor, ...] | None:
         """The layer's results, if no backend needs to compute them."""

@@ -1,6 +1,7 @@
 """The operators. Spatial ones take NHWC tensors. docs/operators.md lists who runs them."""
 
 from armlite.graph.op import Op
+from armlite.ops.attention import Attention, RotaryEmbedding
 from armlite.ops.convolution import Conv2d, DepthwiseConv2d, TransposeConv2d
 from armlite.ops.detection import DetectionPostProcess, NonMaxSuppression
 from armlite.ops.elementwise import (
@@ -11,6 +12,7 @@ from armlite.ops.elementwise import (
     ElementwiseUnary,
     Select,
 )
+from armlite.ops.gelu import Gelu
 from armlite.ops.indexing import Gather, Scatter
 from armlite.ops.linear import BatchMatMul, FullyConnected
 from armlite.ops.movement import (
@@ -24,15 +26,18 @@ from armlite.ops.movement import (
     Transpose,
 )
 from armlite.ops.normalization import LayerNorm, RmsNorm
+from armlite.ops.packed import PackedFullyConnected
 from armlite.ops.pooling import Pooling2d
 from armlite.ops.quantization import Dequantize, Lookup, Quantize, Rescale
 from armlite.ops.quantized import Quantized
+from armlite.ops.recurrent import Lstm
 from armlite.ops.reduction import ArgReduce, Cumulative, NonZero, Reduce, Softmax, TopK, Unique
 from armlite.ops.resize import Resize
 
 __all__ = [
     "Activation",
     "ArgReduce",
+    "Attention",
     "BatchMatMul",
     "Broadcast",
     "Cast",
@@ -47,11 +52,14 @@ __all__ = [
     "ElementwiseUnary",
     "FullyConnected",
     "Gather",
+    "Gelu",
     "LayerNorm",
     "Lookup",
+    "Lstm",
     "NonMaxSuppression",
     "NonZero",
     "Op",
+    "PackedFullyConnected",
     "Pad",
     "Pooling2d",
     "Quantize",
@@ -61,6 +69,7 @@ __all__ = [
     "Reshape",
     "Resize",
     "RmsNorm",
+    "RotaryEmbedding",
     "Scatter",
     "Select",
     "Slice",

@@ -3,9 +3,12 @@
 import math
 
 from armlite.graph.graph import Layer
+from armlite.ops.attention import Attention
 from armlite.ops.convolution import Conv2d, DepthwiseConv2d, TransposeConv2d
 from armlite.ops.linear import BatchMatMul, FullyConnected
+from armlite.ops.packed import PackedFullyConnected
 from armlite.ops.quantized import Quantized
+from armlite.ops.recurrent import Lstm
 
 
 def count_multiply_adds(layer: Layer) -> int:
@@ -16,4 +19,9 @@ def count_multiply_adds(layer: Layer) -> int:
     if isinstance(op, Conv2d | DepthwiseConv2d | FullyConnected | TransposeConv2d):
         pixels = layer.inputs[0].info if isinstance(op, TransposeConv2d) else y
         return math.prod(pixels.shape[:-1]) * layer.inputs[1].info.size
-    return 0
+    inputs = [tensor.info for tensor in layer.inputs]
+    if isinstance(op, Attention):
+        return (inputs[0].size + y.size) * inputs[2].shape[-2]
+    if isinstance(op, Lstm):
+        return math.prod(y.shape[:2]) * (inputs[1].size + inputs[2].size)
+    return y.size * inputs[0].shape[-1] if isinstance(op, PackedFullyConnected) else 0
