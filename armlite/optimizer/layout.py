@@ -10,7 +10,7 @@ from typing import Any
 
 from armlite import ops
 from armlite.graph.emitter import Evaluator, Memo
-from armlite.graph.graph import Graph, Layer, sources_of
+from armlite.graph.graph import Graph, Layer, Origin, sources_of
 from armlite.graph.op import Op
 from armlite.graph.symbols import identical, structure
 from armlite.graph.tensor import Shape, Tensor, TensorInfo
@@ -27,6 +27,8 @@ class _Stored:
     axes: Axes
     pending: tuple[Layer, ...] = ()
     """The latest transposes and reshapes that were put off."""
+    passed: Origin | None = None
+    """The latest layer that they have sunk past."""
 
 
 def sink_transposes(
@@ -97,7 +99,10 @@ class _Layout(Rebuilder):
                 self._made[key] = self.add(op, x)
             else:
                 named = stored.pending[-1]
-                if not self._written.isdisjoint(stored.pending):
+                if stored.passed and all(x._origins[0].op != x.op.name for x in stored.pending):
+                    # It came with a convolution, say, which may lie far back on another backend.
+                    named = self.twin(replace(named, _origin=stored.passed))
+                elif not self._written.isdisjoint(stored.pending):
                     named = self.twin(named)
                 elif len(stored.pending) > 1:
                     named = replace(named, _merged=sources_of(stored.pending))
@@ -172,7 +177,7 @@ class _Layout(Rebuilder):
             if axes == tuple(range(old.info.rank)):
                 self.renewed[old] = new
             else:
-                self._stored[old] = _Stored(new, axes, pending)
+                self._stored[old] = _Stored(new, axes, pending, layer._origins[0])
 
 
 def _is_unit(size: int) -> bool:
