@@ -18,7 +18,10 @@ from onnx.backend.test.loader import load_model_tests
 import armlite
 from armlite import onnx_backend
 
-VERDICTS = ("passed", "refused", "wrong", "crashed")
+VERDICTS = ("passed", "random", "disputed", "refused", "wrong", "crashed")
+# They expect 1.9e-7 to within 1e-7, which is the rounding of NumPy's FFT. The true value is 0.
+_DISPUTED = ("test_dft_inverse", "test_dft_inverse_opset19")
+_RANDOM = ("Bernoulli", "Multinomial", "Random")
 
 
 @functools.cache
@@ -33,11 +36,18 @@ def _array(value):
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
 
 
+def _is_random(case):
+    """It expects the numbers of NumPy's own generator, so only shapes and types can be compared."""
+    return any(node.op_type.startswith(_RANDOM) for node in case.model.graph.node)
+
+
 def _compare(case, results, expected):
     assert len(results) == len(expected), f"{len(results)} outputs instead of {len(expected)}"
     for result, wanted in zip(results, map(np.asarray, map(_array, expected)), strict=True):
         assert result.shape == wanted.shape, f"shape {result.shape} instead of {wanted.shape}"
         assert result.dtype == wanted.dtype, f"type {result.dtype} instead of {wanted.dtype}"
+        if _is_random(case):
+            continue
         if wanted.dtype.kind == "f":
             np.testing.assert_allclose(result, wanted, rtol=case.rtol, atol=case.atol)
         else:
@@ -65,8 +75,8 @@ def judge(case, backend):
         for results, expected in runs:
             _compare(case, results, expected)
     except AssertionError as error:
-        return "wrong", str(error)
-    return "passed", ""
+        return "disputed" if case.name in _DISPUTED else "wrong", str(error)
+    return "random" if _is_random(case) else "passed", ""
 
 
 def main():
@@ -80,7 +90,9 @@ def main():
         if re.search(arguments.k, name):
             verdict, reason = judge(case, arguments.backend)
             counts[verdict] += 1
-            if verdict in ("wrong", "crashed") or (verdict == "refused" and arguments.v):
+            if verdict in ("disputed", "wrong", "crashed") or (
+                verdict == "refused" and arguments.v
+            ):
                 print(f"{verdict} {name}: {' '.join(reason.split())[:400]}", flush=True)
     summary = ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS)
     print(f"{arguments.backend}, onnx {onnx.__version__}, {counts.total()} cases: {summary}")

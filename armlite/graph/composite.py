@@ -26,6 +26,10 @@ class Expansion(Emitter, ABC):
         """Whether some backend wants operators of that class whole."""
 
     @abstractmethod
+    def is_mapped(self, code: str) -> bool:
+        """Whether some backend has that code among its custom operators."""
+
+    @abstractmethod
     def on_the_host(self, tensor: Tensor) -> bool:
         """Whether `known` can give its values with no read from a device."""
 

@@ -79,6 +79,8 @@ class Tracer(Expansion):
         self._expected: dict[str, Expected] = {}
         self._live: dict[str, Tensor] = {}
         self._keys: dict[Tensor, str] = {}
+        self._read: dict[Tensor, Tensor] = {}
+        """For a tensor that the host has read: the same with its values known."""
         self._hidden_inputs: dict[str, Tensor] = {}
         self._hidden_outputs: dict[str, Tensor] = {}
         self._effects, self._answered, self._attempts = 0, site.answered, 0
@@ -115,6 +117,9 @@ class Tracer(Expansion):
                 cut, end, self._hidden_outputs = found, position, hidden
                 break
             self._answered = ()
+            # So a length that every layer of a model needs is read from the device only once.
+            pairs = zip(old.inputs, inputs, strict=True) if self._read else ()
+            renewed.update((source, self._read[x]) for source, x in pairs if x in self._read)
         if cut is None:
             ends = {name: t for name, old in source.outputs.items() if (t := find(old)) is not None}
         else:
@@ -160,6 +165,9 @@ class Tracer(Expansion):
     def keeps(self, kind: type[Op]) -> bool:
         return any(kind in candidate.wholes for candidate in self._candidates)
 
+    def is_mapped(self, code: str) -> bool:
+        return any(code in candidate.backend.custom_operators for candidate in self._candidates)
+
     def on_the_host(self, tensor: Tensor) -> bool:
         given = self._scope.get(self._keys.get(tensor, ""))
         is_known = getattr(given, "known", None) is not None
@@ -169,8 +177,8 @@ class Tracer(Expansion):
         if self.on_the_host(tensor):
             self._effects += 1  # So that the later effects have their numbers either way.
         else:
-            (tensor,) = self.effect(lambda host, value: [host.known(value)], [tensor])
-        return self._values(tensor)
+            (self._read[tensor],) = self.effect(lambda host, x: [host.known(x)], [tensor])
+        return self._values(self._read.get(tensor, tensor))
 
     def derived(self, function: Callable[..., Array], operands: Sequence[Tensor]) -> Array:
         def without_a_read() -> list[Tensor] | None:

@@ -42,7 +42,7 @@ def convolve(
     zero_points: tuple[int, int] = (0, 0),
 ) -> Tensor:
     """The operands are in ONNX's layout, and the result has its channels last."""
-    axes, groups, rank = _axes(node, x, weights), node.attribute("group"), x.info.rank
+    axes, groups, rank = _axes(node, x, weights), node.attribute("group", 1), x.info.rank
     options = {**plane(axes, "stride", "dilation", "padding"), "zero_points": zero_points}
     if auto_pad(node) == "SAME_UPPER":
         options["padding"] = "same"

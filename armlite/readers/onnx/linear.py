@@ -51,8 +51,13 @@ def _scaled(node: Node, x: Tensor, factor: float) -> Tensor:
     return node.cast(node.binary("mul", node.cast(x, np.float64), factor), x.info.dtype)
 
 
-def _gemm(node: Node) -> Tensor:
-    a, b, alpha, beta = node.input(), node.input(1), node.attribute("alpha"), node.attribute("beta")
+def gemm(node: Node) -> Tensor:
+    a, b, alpha, beta = (
+        node.input(),
+        node.input(1),
+        node.attribute("alpha", 1),
+        node.attribute("beta", 1),
+    )
     require_rank(b.info, 2, "B")
     node.moot("broadcast")  # Without it C has the result's shape, to which it also broadcasts.
     c = node.optional(2) if beta else None
@@ -157,6 +162,6 @@ def _einsum(node: Node) -> Tensor:
 
 TRANSLATORS: dict[str, Translator] = {
     "Einsum": _einsum,
-    "Gemm": _gemm,
+    "Gemm": gemm,
     "MatMul": lambda node: matmul(node, node.input(), node.input(1)),
 }

@@ -10,33 +10,43 @@ from armlite.graph.composite import Composite, Expansion, UnsupportedError
 from armlite.graph.graph import Graph
 from armlite.graph.symbols import Size
 from armlite.graph.tensor import Tensor, TensorInfo
+from armlite.ops.custom import Custom
 from armlite.readers.onnx import (
+    attention,
     control,
     convolution,
     elementwise,
+    fused,
     gathering,
     linear,
     movement,
     normalization,
     pooling,
     quantization,
+    random,
     recurrent,
     reduction,
+    regions,
     resize,
     sampling,
     sequences,
+    spectral,
 )
 from armlite.readers.onnx.body import Body
 from armlite.readers.onnx.node import Node, Translator
 
 _FAMILIES = (
-    control, convolution, elementwise, gathering, linear, movement, normalization, pooling,
-    quantization, recurrent, reduction, resize, sampling, sequences,
+    control, convolution, elementwise, fused, gathering, linear, movement, normalization, pooling,
+    quantization, random, recurrent, reduction, regions, resize, sampling, sequences, spectral,
 )  # fmt: skip
 
 TRANSLATORS: dict[str, dict[str, Translator]] = {
     "": {name: function for family in _FAMILIES for name, function in family.TRANSLATORS.items()},
-    "com.microsoft": quantization.MICROSOFT_TRANSLATORS,
+    "com.microsoft": {
+        name: function
+        for family in (attention, fused, quantization)
+        for name, function in family.MICROSOFT_TRANSLATORS.items()
+    },
 }
 """By domain and operator type."""
 
@@ -60,6 +70,8 @@ class OnnxOperator(Composite):
     present: tuple[bool, ...]
     wanted: tuple[bool, ...]
     captured: tuple[int, ...]
+    custom: Custom | None = None
+    """The node for a plugin that maps its type, which then comes before the translator."""
 
     # Attributes may be arrays, which neither hash nor compare to one truth value.
     __eq__ = object.__eq__
@@ -78,6 +90,8 @@ class OnnxOperator(Composite):
         return {k: v.graph(self.captured) for k, v in self.attributes if isinstance(v, Body)}
 
     def expand(self, emitter: Expansion, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        if self.custom is not None and emitter.is_mapped(self.custom.code):
+            return emitter.emit(self.custom, inputs)
         if self.by_function:
             from armlite.readers.onnx.parser import definition  # It imports this module.
 

@@ -5,6 +5,7 @@ import itertools
 import math
 from collections import ChainMap, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -22,7 +23,7 @@ from armlite.graph.op import Op
 from armlite.graph.tensor import Array, TensorInfo, held
 from armlite.ops.custom import Custom
 from armlite.readers.external import ModelFiles
-from armlite.readers.onnx import schemas
+from armlite.readers.onnx import quantization, schemas
 from armlite.readers.onnx.body import Body, Constant, Step
 from armlite.readers.onnx.operator import TRANSLATORS, OnnxOperator
 from armlite.readers.onnx.tensors import (
@@ -180,6 +181,8 @@ class Parser:
         domain = schemas.domain(node.domain)
         require(domain in scope.opsets, f"the model imports no opset of its domain {domain!r}")
         opset, translated = scope.opsets[domain], node.op_type in TRANSLATORS.get(domain, ())
+        if (domain, node.op_type) == ("", "LayerNormalization"):
+            opset = max(opset, 17)  # ONNX Runtime's optimizer writes it under any opset.
         schema = schemas.find(node.op_type, opset, domain)
         by_function = not (translated and schemas.is_known(schema))
         if by_function and not schemas.is_function(schema):
@@ -195,6 +198,10 @@ class Parser:
         for key in _TYPE_ATTRIBUTES:
             if given.get(key) and given[key] not in DTYPES:
                 raise UnsupportedError(f"the element type {type_name(given[key])}")
+        custom = None
+        if domain and node.op_type not in quantization.MICROSOFT_TRANSLATORS:
+            with suppress(UnsupportedError):
+                custom = _custom(node, inputs, attributes, scope)
         bodies = [value for value in given.values() if isinstance(value, Body)]
         return OnnxOperator(
             op_type=node.op_type,
@@ -209,6 +216,7 @@ class Parser:
             present=present,
             wanted=tuple(map(bool, node.output)),
             captured=tuple(sorted({value for body in bodies for value in body.captured})),
+            custom=custom,
         )
 
     def _inline(

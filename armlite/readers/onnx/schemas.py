@@ -27,8 +27,6 @@ PLAIN_TYPES = (
 Attributes = Mapping[str, tuple[int, Any]]
 """By name: the `AttributeProto` type, and the value as plain data."""
 
-_UNUSABLE_FUNCTIONS = ("Bernoulli",)  # Its definition needs random numbers.
-
 
 def domain(name: str) -> str:
     return "" if name == "ai.onnx" else name
@@ -69,7 +67,6 @@ def is_function(schema: Any) -> bool:
         schema is not None
         and not schema.domain
         and (schema.has_function or schema.has_context_dependent_function)
-        and schema.name not in _UNUSABLE_FUNCTIONS
     )
 
 
