@@ -31,7 +31,9 @@ def load_checked(
 
 
 def program_of(model: armlite.LoadedNetwork) -> Program:
-    return model._residents.current.program
+    """Of a model with one fixed shape."""
+    (segment,) = model._latest.segments
+    return segment.program
 
 
 def count_kernels(model: armlite.LoadedNetwork) -> int:
@@ -50,7 +52,7 @@ def profile_by_layer(
     model: armlite.LoadedNetwork, backend_id: str, inputs: Arrays
 ) -> dict[Layer, list[ProfileEvent]]:
     """Events name only the file's operators, and one of those may be spread over many kernels."""
-    backend, events = model._candidates[backend_id].backend, {}
+    backend, events = model._executable.candidates[backend_id].backend, {}
 
     def profile(context: ProfileContext, real: Any = backend.profile) -> list[ProfileEvent]:
         events[context.layer] = list(real(context))

@@ -1,6 +1,5 @@
 """Layers that give a result although an input is empty, as after a search that found nothing."""
 
-import math
 from typing import Any
 
 from armlite import ops
@@ -28,7 +27,7 @@ def fill(group: Group, layer: Layer) -> None:
     op, y = layer.op, layer.outputs[0].info
     value: Any = op.value if isinstance(op, ops.Pad) else 0
     if isinstance(op, ops.Reduce):
-        value = math.nan if op.kind == "mean" else identity(op.kind, y.dtype)
+        value = identity(op.kind, y.dtype)
     channels = channels_of(y.shape)
     kernel = group.kernel("fill", group.width_for(channels))
     group.launch(
