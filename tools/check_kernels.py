@@ -142,7 +142,7 @@ def _error(
     return ""
 
 
-def check(word: str, jobs: int, only_sizes: bool) -> list[str]:
+def check(word: str, jobs: int, only_sizes: bool = False) -> list[str]:
     """The faults. Oclgrind exits with 0 whatever it finds, so all that it prints counts as one."""
     shares = min(jobs, len(kernel_plans.cases(word)))
     if not shares:
