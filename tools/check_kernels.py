@@ -16,6 +16,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import armlite
 import kernel_plans
 import run_oclgrind
+from armlite.graph.symbols import structure
 from armlite.graph.tensor import Array
 from armlite.runtime.room import Room
 from armlite.testing.case import Case
@@ -70,7 +71,11 @@ def simulate(word: str, share: int, shares: int, only_sizes: bool) -> None:
                 print(f"{MARK}{case.name} on {schedule}", file=sys.stderr, flush=True)
                 # Targets often agree. Only work-items that cooperate notice their group's size.
                 work = tuple(
-                    (x.name, x.sizes, x.grid.items, "barrier" in x.source and x.grid.group)
+                    (
+                        x.name,
+                        structure((x.sizes, x.grid.items)),
+                        "barrier" in x.source and x.grid.group,
+                    )
                     for x in kernel_plans.launches(runtime, network, schedule)
                 )
                 if work not in done:

@@ -46,7 +46,7 @@ class Estimate:
 
 
 def estimate(listing: str, grid: Grid, warp: int) -> Estimate:
-    items, group = grid.total(grid.group), grid.group
+    items, group = grid.total(grid.items, grid.group), grid.group
     needed = [items[axis] if axis == grid.lane_axis else n for axis, n in enumerate(grid.items)]
     code, flow, draw = machine_code.read(listing), Flow(listing), random.Random(0).randrange
     items, group, needed = ((*sizes, 1, 1)[:3] for sizes in (items, group, needed))
