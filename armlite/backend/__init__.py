@@ -28,7 +28,7 @@ from armlite.graph.symbols import Size, SizeValues
 from armlite.graph.tensor import Tensor, TensorInfo
 from armlite.graph.varying import Varying
 from armlite.graph.view import SubgraphView
-from armlite.memory.blocks import Block, Extent, MemorySource
+from armlite.memory.blocks import Block, DeviceArray, Extent, MemorySource
 from armlite.memory.dmabuf import DmaBufMapping
 from armlite.memory.handles import HandleContext, HandleFactory, Memory, Storage, TensorHandle
 from armlite.memory.host import HostFactory
@@ -45,6 +45,7 @@ __all__ = [
     "Claim",
     "CustomOperatorContext",
     "Device",
+    "DeviceArray",
     "DmaBufMapping",
     "Extent",
     "Failure",

@@ -54,7 +54,8 @@ class Backend:
     capabilities: Capabilities = Capabilities()
     devices: Sequence[Device] = (Device(name="host processor"),)
     handle_factories: Sequence[HandleFactory] = (HostFactory(),)
-    """In order of preference. A workload may get handles from any that is dense."""
+    """In order of preference. A workload may get handles from any that is dense.
+    Those of the class are asked to `recognize` a value while the backend has not started."""
     default_allocator: Allocator = AlignedAllocator()
     fingerprint: str = ""
     """All that its saved payloads depend on, such as the device, the driver and their own format.

@@ -2,7 +2,8 @@
 
 import functools
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from importlib import metadata
 from typing import Any
 
@@ -46,6 +47,7 @@ class Registry:
         self._disabled = {*disabled, *from_environment}
         self.switched_off: set[str] = set()
         self._waiting: dict[str, metadata.EntryPoint] = {}
+        self._ours_switched_off: list[metadata.EntryPoint] = []
 
         # Our own come first, so that a plugin which repeats their id cannot displace them.
         entries = sorted(
@@ -54,6 +56,7 @@ class Registry:
         for entry in entries:
             if entry.name in self._disabled:
                 self.switched_off.add(entry.name)
+                self._ours_switched_off += [entry] if _is_ours(entry) else []
             elif _is_ours(entry):  # Its name is its id, so the import can wait.
                 self._waiting[entry.name] = entry
             else:
@@ -83,6 +86,13 @@ class Registry:
         if entry is not None:
             self._load(entry.name, entry.value, entry.load, installed=True)
         return self._backends.get(backend_id)
+
+    def classes(self) -> Iterator[type[Backend]]:
+        """All, and last our own that are switched off, whose arrays other backends may be given."""
+        yield from filter(None, map(self.find, self.ids))
+        for entry in self._ours_switched_off:
+            with suppress(ImportError):
+                yield entry.load()
 
     def _load(self, name: str, origin: str, load: Callable[[], Any], *, installed: bool) -> None:
         try:

@@ -14,13 +14,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from armlite.errors import ArmliteError, blame, require
+from armlite.errors import ArmliteError, blame, logger, require
 from armlite.graph.tensor import Array, Shape, TensorInfo, element_type
 from armlite.memory.allocators import AlignedAllocator
 from armlite.memory.blocks import Block, MemorySource
 from armlite.memory.dmabuf import DmaBuf, DmaBufMapping
-from armlite.memory.handles import HandleContext, HandleFactory, TensorHandle
+from armlite.memory.handles import HandleFactory
 from armlite.memory.host import HostFactory
+from armlite.memory.recognized import recognizes, stored_bytes, transfer
 from armlite.memory.supplier import AllocatorStatistics, BlockSupplier, Lease, Ledger, freeing_now
 
 
@@ -68,6 +69,9 @@ class Allocation:
         # Device memory has no lasting host address, so its views show a copy that runs keep fresh.
         self._mirror: Array | None = None
         self._views: weakref.WeakSet[_ViewBase] = weakref.WeakSet()
+        self._content: TensorInfo | None = None
+        """The tensor that the device holds in a layout that may be its own. None is plain bytes."""
+        self._readers: list[TensorInfo | None] = []
 
     def numpy(self, shape: Shape | None = None, dtype: DTypeLike = "uint8") -> Array:
         """A view of the first bytes as `shape`, or of all of them as a flat array.
@@ -92,8 +96,7 @@ class Allocation:
             base = _ViewBase(self._hold().mapped(block.native), self._claim)
         else:
             if self._mirror is None:
-                self._mirror = np.empty(self.nbytes, np.uint8)
-                self._transfer(self._mirror, write=False)
+                self._mirror = self._download(np.empty(self.nbytes, np.uint8))
             base = _ViewBase(self._mirror, self._mirror)
             self._views.add(base)
         return np.asarray(base)[:nbytes].view(element).reshape(shape)
@@ -119,36 +122,77 @@ class Allocation:
         assert block is not None
         return block
 
+    def _misfit(self, info: TensorInfo) -> str | None:
+        """Why the device cannot hold that tensor here in its own layout."""
+        factory, block = self._allocator._factory, self._block()
+        if block.source is not MemorySource.DEVICE or factory.sub_tensors:
+            return None
+        needed = stored_bytes(factory, info)
+        if needed is None:
+            return f"handle factory {factory.id!r} cannot hold {info}"
+        if needed > block.nbytes:
+            return f"{info} takes {needed} bytes in {factory.id!r}, and it has {self.nbytes}"
+        return None
+
+    def _layout(self, info: TensorInfo) -> TensorInfo | None:
+        """The `_content` with which it serves as that tensor."""
+        is_plain = self._allocator._factory.sub_tensors or self._misfit(info)
+        if is_plain or self._block().source is not MemorySource.DEVICE:
+            return None
+        return TensorInfo(info.shape, info.dtype)
+
     @contextmanager
-    def _lent_to_run(self, *, written: bool) -> Iterator[None]:
+    def _lent_to_run(self, info: TensorInfo, *, written: bool) -> Iterator[None]:
         """Hand over what was written through views, and afterwards show them what the run wrote."""
-        mapping = self._hold().mapping
+        mapping, layout = self._hold().mapping, self._layout(info)
+        require(
+            written
+            or not recognizes(self._allocator._factory)
+            or all(other == layout for other in list(self._readers)),
+            "the allocation is an input of another shape or type already, in the device's layout",
+        )
         if mapping is not None:
             mapping.end()
+        if not written:
+            if self._mirror is None and self._content not in (None, layout):
+                logger.info("an allocation is copied, to be %s and not %s", info, self._content)
+                self._mirror = self._download(np.empty(self.nbytes, np.uint8))
+            self._content = layout
         if self._mirror is not None:
-            self._transfer(self._mirror, write=True)
+            self._copy(self._mirror, write=True)
             if not self._views:
                 self._mirror = None
+        self._content, readers = layout, [] if written else self._readers
+        readers.append(layout)
         try:
             yield
         finally:
+            readers.remove(layout)
             if mapping is not None:
                 mapping.begin()
             if written and self._mirror is not None:
-                self._transfer(self._mirror, write=False)
+                self._download(self._mirror)
+
+    def _download(self, data: Array) -> Array:
+        self._copy(data, write=False)
+        return data
+
+    def _copy(self, data: Array, *, write: bool) -> None:
+        """All its bytes. The host has the tensor in row-major order, whatever the device does."""
+        content = self._content
+        if content is None or (
+            content.nbytes < data.size and not self._misfit(TensorInfo(data.shape, data.dtype))
+        ):
+            self._transfer(data, write=write)
+        if content is not None:
+            tensor = data[: content.nbytes].view(content.dtype).reshape(content.shape)
+            self._transfer(tensor, write=write)
 
     def _transfer(self, array: Array, *, write: bool) -> None:
         memory = self._hold().lease.memory
         assert memory is not None
         with blame("cannot reach the allocation from the host"):
-            info = TensorInfo(array.shape, array.dtype)
-            handle: TensorHandle = memory.create_handle(HandleContext(info=info, offset=0))
-            memory.begin_access()
-            try:
-                (handle.write if write else handle.read)(array)
-                self._allocator._wait()
-            finally:
-                memory.end_access()
+            transfer(memory, array, self._allocator._wait, write=write)
 
 
 class RuntimeAllocator:
@@ -181,7 +225,9 @@ class RuntimeAllocator:
         )
         with self._lock:
             require(not self._closed, "the allocator cannot be used: its runtime has closed")
-            lease = self._supplier.acquire(self._factory, int(nbytes), self.info.alignment)
+            stored = stored_bytes(self._factory, TensorInfo((int(nbytes),), "uint8")) or 0
+            room = max(int(nbytes), stored)
+            lease = self._supplier.acquire(self._factory, room, self.info.alignment)
             allocation = Allocation(self, lease, int(nbytes))
             self._allocations.add(allocation)
         return allocation

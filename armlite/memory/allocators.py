@@ -1,14 +1,14 @@
 """The allocators that ship with armlite."""
 
 import threading
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from armlite.errors import require
 from armlite.graph.tensor import Array
-from armlite.memory.blocks import Allocator, MemorySource, address_of
-from armlite.memory.supplier import check_allocator, source_of
+from armlite.memory.blocks import Allocator, MemorySource, Purpose, address_of
+from armlite.memory.supplier import call_allocate, check_allocator, source_of, wants_purpose
 
 
 class AlignedAllocator:
@@ -27,6 +27,13 @@ class AlignedAllocator:
         """NumPy frees the memory when the last reference goes."""
 
 
+class _Entry(NamedTuple):
+    block: Any
+    nbytes: int
+    alignment: int
+    purpose: Purpose
+
+
 class _Wrapper:
     """An allocator that gets its blocks from another, and remembers those that are out."""
 
@@ -35,10 +42,12 @@ class _Wrapper:
         check_allocator(self._upstream, "the upstream allocator")
         if hasattr(self._upstream, "source"):
             self.source = source_of(self._upstream)
-        self._out: dict[int, tuple[Any, int, int]] = {}
+        if wants_purpose(self._upstream):
+            self.wants_purpose = True
+        self._out: dict[int, _Entry] = {}
         self._lock = threading.RLock()
 
-    def _take_back(self, block: Any) -> tuple[Any, int, int]:
+    def _take_back(self, block: Any) -> _Entry:
         require(
             id(block) in self._out,
             f"{type(self).__name__} was asked to free a block that is not its own, "
@@ -57,25 +66,27 @@ class PoolAllocator(_Wrapper):
             f"the limit must be a number of bytes, not {limit!r}",
         )
         self.limit = limit
-        self._idle: list[tuple[Any, int, int]] = []
+        self._idle: list[_Entry] = []
 
     @property
     def used_bytes(self) -> int:
         with self._lock:
-            return sum(size for _, size, _ in list(self._out.values()))
+            return sum(entry.nbytes for entry in list(self._out.values()))
 
     @property
     def idle_bytes(self) -> int:
         with self._lock:
-            return sum(size for _, size, _ in self._idle)
+            return sum(entry.nbytes for entry in self._idle)
 
-    def allocate(self, nbytes: int, alignment: int) -> Any:
+    def allocate(self, nbytes: int, alignment: int, *, purpose: Purpose = "working") -> Any:
         with self._lock:
-            entry = self._reuse(nbytes, alignment) or self._grow(nbytes, alignment)
+            entry = self._reuse(nbytes, alignment, purpose) or self._grow(
+                nbytes, alignment, purpose
+            )
             if entry is None:
                 return None
-            self._out[id(entry[0])] = entry
-            return entry[0]
+            self._out[id(entry.block)] = entry
+            return entry.block
 
     def free(self, block: Any) -> None:
         with self._lock:
@@ -86,28 +97,30 @@ class PoolAllocator(_Wrapper):
         with self._lock:
             before = self.idle_bytes
             while self._idle and self.idle_bytes > keep:
-                self._upstream.free(self._idle.pop(0)[0])
+                self._upstream.free(self._idle.pop(0).block)
             return before - self.idle_bytes
 
-    def _reuse(self, nbytes: int, alignment: int) -> tuple[Any, int, int] | None:
+    def _reuse(self, nbytes: int, alignment: int, purpose: Purpose) -> _Entry | None:
         # A much larger block would spend the limit on bytes that nobody uses.
         fits = [
-            (size, index)
-            for index, (_, size, aligned) in enumerate(self._idle)
-            if nbytes <= size <= 2 * nbytes and aligned % alignment == 0
+            (entry.nbytes, index)
+            for index, entry in enumerate(self._idle)
+            if nbytes <= entry.nbytes <= 2 * nbytes
+            and entry.alignment % alignment == 0
+            and (entry.purpose == purpose or not wants_purpose(self._upstream))
         ]
         return self._idle.pop(min(fits)[1]) if fits else None
 
-    def _grow(self, nbytes: int, alignment: int) -> tuple[Any, int, int] | None:
+    def _grow(self, nbytes: int, alignment: int, purpose: Purpose) -> _Entry | None:
         if self.limit is not None:
             room = self.limit - self.used_bytes - nbytes
             if room < 0:
                 return None
             self.trim(room)
-        block = self._upstream.allocate(nbytes, alignment)
+        block = call_allocate(self._upstream, nbytes, alignment, purpose)
         if block is None and self.trim():
-            block = self._upstream.allocate(nbytes, alignment)
-        return None if block is None else (block, nbytes, alignment)
+            block = call_allocate(self._upstream, nbytes, alignment, purpose)
+        return None if block is None else _Entry(block, nbytes, alignment, purpose)
 
 
 class TrackingAllocator(_Wrapper):
@@ -124,13 +137,13 @@ class TrackingAllocator(_Wrapper):
     def leaks(self) -> tuple[int, ...]:
         """The sizes of the blocks that have not been freed."""
         with self._lock:
-            return tuple(size for _, size, _ in list(self._out.values()))
+            return tuple(entry.nbytes for entry in list(self._out.values()))
 
-    def allocate(self, nbytes: int, alignment: int) -> Any:
+    def allocate(self, nbytes: int, alignment: int, *, purpose: Purpose = "working") -> Any:
         with self._lock:
-            block = self._upstream.allocate(nbytes, alignment)
+            block = call_allocate(self._upstream, nbytes, alignment, purpose)
             if block is not None and id(block) not in self._out:
-                self._out[id(block)] = (block, nbytes, alignment)
+                self._out[id(block)] = _Entry(block, nbytes, alignment, purpose)
                 self.allocations += 1
                 self.current_bytes += nbytes
                 self.peak_bytes = max(self.peak_bytes, self.current_bytes)
@@ -138,6 +151,6 @@ class TrackingAllocator(_Wrapper):
 
     def free(self, block: Any) -> None:
         with self._lock:
-            self.current_bytes -= self._take_back(block)[1]
+            self.current_bytes -= self._take_back(block).nbytes
             self.frees += 1
             self._upstream.free(block)

@@ -1,14 +1,17 @@
 """Blocks: stretches of memory that came from an allocator or from the caller."""
 
 import enum
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from armlite.errors import ArmliteError
-from armlite.graph.tensor import Array
+from armlite.errors import ArmliteError, require
+from armlite.graph.tensor import Array, Shape
+
+Purpose = Literal["constants", "working"]
 
 
 class MemorySource(enum.Flag):
@@ -22,7 +25,10 @@ class MemorySource(enum.Flag):
 
 
 class Allocator(Protocol):
-    """Anything with these two methods. An optional `source` attribute is a `MemorySource`."""
+    """Anything with these two methods. An optional `source` attribute is a `MemorySource`.
+
+    If its `wants_purpose` is True, `allocate` also gets `purpose=`: "constants" or "working".
+    """
 
     def allocate(self, nbytes: int, alignment: int, /) -> Any:
         """A block of at least `nbytes`, or None when there is no room."""
@@ -61,6 +67,38 @@ class Extent:
     def overlaps(self, other: "Extent") -> bool:
         return self.space == other.space and max(self.start, other.start) < min(
             self.stop, other.stop
+        )
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class DeviceArray:
+    """What a handle factory says of a caller's object: `nbytes` at `offset` in the block `native`.
+
+    Without a `shape` and a `dtype` it is plain memory, which is used in place or not at all.
+    """
+
+    native: Any
+    nbytes: int
+    offset: int = 0
+    shape: Shape | None = None
+    dtype: DTypeLike | None = None
+    row_major: bool = False
+    """Its bytes are in no layout of the factory's own, so another factory may import them."""
+    refusal: str | None = None
+    """Why it cannot be used in place, if so."""
+    extent: Extent | None = None
+    """Where it lies. By default, two arrays can overlap if they have the same `native`."""
+    read: Callable[[], Array] | None = None
+    write: Callable[[Array], None] | None = None
+    """These two copy it, in place of the factory's handles. If it is `row_major`, `write` may get
+    only its first bytes, as a flat uint8 array."""
+    wait: Callable[[], None] | None = None
+    """Finishes the caller's own work on it, before each run."""
+
+    def __post_init__(self) -> None:
+        require(
+            (self.shape is None) == (self.dtype is None),
+            "a DeviceArray has both a shape and a dtype, or neither",
         )
 
 

@@ -4,14 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from armlite.errors import ArmliteError, require
 from armlite.graph.symbols import SizeValues
 from armlite.graph.tensor import Array, Shape, TensorInfo
-from armlite.memory.blocks import Block, Extent, MemorySource
+from armlite.memory.blocks import Block, DeviceArray, Extent, MemorySource
 
 Access = Literal["read", "write"]
 
@@ -125,9 +125,9 @@ class HandleFactory:
     exports = MemorySource.NONE
     """HOST when mapping one of its handles copies nothing."""
     dense = True
-    """Whether tensors are plain row-major bytes. If not, it serves only where a backend asks."""
+    """Whether it may hold any tensor, in whatever layout. If not, only where its backend asks."""
     sub_tensors = False
-    """Whether a handle can start at any element of another handle's bytes."""
+    """Whether tensors are row-major bytes, and a handle can start at any element of another."""
     alignment = 64
     _host_block_alignment = 1
     """For the start of an allocator's host block, where that needs more than a tensor does."""
@@ -135,6 +135,10 @@ class HandleFactory:
     def storage(self, info: TensorInfo) -> Storage | None:
         """What a tensor needs, or None if this factory cannot hold it."""
         return Storage(nbytes=info.nbytes, alignment=self.alignment)
+
+    def recognize(self, value: Any) -> DeviceArray | None:
+        """Describe a caller's input or output, if it is an object of this factory's device."""
+        return None
 
     def open(self, block: Block) -> Memory:
         """Make a block usable, or raise an `ArmliteError` that says why it is not."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from armlite.errors import ArmliteError, blame
 from armlite.memory import planner as planning
+from armlite.memory.blocks import Purpose
 from armlite.memory.handles import HandleFactory, Memory, Storage
 from armlite.memory.planner import Planner, Request
 from armlite.memory.supplier import BlockSupplier, Lease
@@ -45,9 +46,11 @@ def choose_planner(planner: str | Planner) -> Planner | None:
 class MemoryManager:
     """Plans where tensors go, takes the memory from an allocator, and gives it all back."""
 
-    def __init__(self, factory: HandleFactory, supplier: BlockSupplier) -> None:
+    def __init__(
+        self, factory: HandleFactory, supplier: BlockSupplier, purpose: Purpose = "working"
+    ) -> None:
         self.nbytes = 0
-        self._factory, self._supplier = factory, supplier
+        self._factory, self._supplier, self._purpose = factory, supplier, purpose
         self._leases: list[Lease] = []
         self._objects: list[Memory] = []
 
@@ -85,7 +88,8 @@ class MemoryManager:
             return []
         offsets = planned(requests, planner)
         size = int(planning.arena_size(requests, offsets))
-        lease = self._supplier.acquire(self._factory, size, max(r.alignment for r in requests))
+        alignment = max(request.alignment for request in requests)
+        lease = self._supplier.acquire(self._factory, size, alignment, self._purpose)
         assert lease.memory is not None
         self._leases.append(lease)
         self.nbytes += size
@@ -105,8 +109,7 @@ class MemoryManager:
         return [Location(homes[index], 0) for index in range(len(needs))]
 
     def _create_object(self, storage: Storage) -> Memory:
-        with blame(f"handle factory {self._factory.id!r} cannot create {storage.nbytes} bytes"):
-            memory = self._factory.create_object(storage)
+        memory = self._supplier.create_object(self._factory, storage)
         self._objects.append(memory)
         self.nbytes += storage.nbytes
         return memory

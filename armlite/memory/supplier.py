@@ -2,25 +2,26 @@
 
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from armlite.errors import ArmliteError, describe, drop_locals, require
+from armlite.errors import ArmliteError, blame, describe, drop_locals, require
 from armlite.memory import opening
 from armlite.memory.blocks import (
     Allocator,
     Block,
     Extent,
     MemorySource,
+    Purpose,
     address_of,
     host_bytes,
     host_extent,
     spell,
 )
 from armlite.memory.dmabuf import DmaBuf, descriptor_extent
-from armlite.memory.handles import HandleFactory, Memory
+from armlite.memory.handles import HandleFactory, Memory, Storage
 from armlite.reporting import failed_to_release
 
 
@@ -100,6 +101,17 @@ def source_of(allocator: Allocator) -> MemorySource:
     return getattr(allocator, "source", MemorySource.HOST)
 
 
+def wants_purpose(allocator: Allocator) -> bool:
+    """Only True itself counts, since a mock has every attribute."""
+    return getattr(allocator, "wants_purpose", False) is True
+
+
+def call_allocate(allocator: Any, nbytes: int, alignment: int, purpose: Purpose) -> Any:
+    if wants_purpose(allocator):
+        return allocator.allocate(nbytes, alignment, purpose=purpose)
+    return allocator.allocate(nbytes, alignment)
+
+
 def check_allocator(allocator: object, role: str) -> None:
     require(
         not isinstance(allocator, type)
@@ -117,21 +129,29 @@ def check_allocator(allocator: object, role: str) -> None:
 class BlockSupplier:
     """A backend's allocator, custom or not, behind the checks that every block must pass."""
 
-    def __init__(self, allocator: Allocator, backend: str, ledger: Ledger) -> None:
-        self.allocator = allocator
+    def __init__(
+        self,
+        allocator: Allocator,
+        backend: str,
+        ledger: Ledger,
+        is_device_object: Callable[[Any], object] = lambda raw: False,
+    ) -> None:
+        self.allocator, self._is_device_object = allocator, is_device_object
         self.source = source_of(allocator)
         self.name = f"allocator {type(allocator).__name__} of backend {backend!r}"
         self.statistics = AllocatorStatistics()
         self._ledger = ledger
 
-    def acquire(self, factory: HandleFactory, nbytes: int, alignment: int) -> Lease:
+    def acquire(
+        self, factory: HandleFactory, nbytes: int, alignment: int, purpose: Purpose = "working"
+    ) -> Lease:
         """`nbytes` aligned bytes, opened by `factory`."""
         nbytes = max(nbytes, 1)
         if self.source is MemorySource.HOST:
             alignment = math.lcm(alignment, factory._host_block_alignment)
         # The slack lets an allocator ignore alignment, as bytearray does.
         asked = nbytes + (alignment - 1 if self.source is MemorySource.HOST else 0)
-        lease = self._allocate(asked, alignment)
+        lease = self._allocate(asked, alignment, purpose)
         try:
             self._open(lease, factory, nbytes, alignment)
         except BaseException as error:
@@ -143,6 +163,11 @@ class BlockSupplier:
                 f"{self.name} returned a block that cannot be used: {describe(error)}"
             ) from error
         return lease
+
+    def create_object(self, factory: HandleFactory, storage: Storage) -> Memory:
+        """A whole object, such as an image. It comes from the factory, and from no allocator."""
+        with blame(f"handle factory {factory.id!r} cannot create {storage.nbytes} bytes"):
+            return factory.create_object(storage)
 
     def release(self, lease: Lease) -> None:
         if _calls.inside:
@@ -165,10 +190,10 @@ class BlockSupplier:
         except Exception as error:  # The other blocks must still go back.
             failed_to_release(f"{self.name} failed to free a block", error)
 
-    def _allocate(self, nbytes: int, alignment: int) -> Lease:
+    def _allocate(self, nbytes: int, alignment: int, purpose: Purpose) -> Lease:
         try:
             with _calling_allocator():
-                raw = self.allocator.allocate(nbytes, alignment)
+                raw = call_allocate(self.allocator, nbytes, alignment, purpose)
         except Exception as error:
             raise ArmliteError(
                 f"{self.name} raised when asked for {nbytes} bytes: {describe(error)}",
@@ -195,8 +220,9 @@ class BlockSupplier:
         require(
             source is not MemorySource.DEVICE
             or self.source is source
-            or hasattr(lease.raw, "int_ptr"),
-            f"a {type(lease.raw).__name__} is no writable buffer, DmaBuf or pyopencl memory object",
+            or self._is_device_object(lease.raw),
+            f"a {type(lease.raw).__name__} is no writable buffer, DmaBuf or device memory that a "
+            "backend recognizes",
         )
         require(
             source is self.source or not hasattr(self.allocator, "source"),

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +18,7 @@ from armlite.graph.limits import Limits
 from armlite.graph.tensor import Array
 from armlite.memory.blocks import Allocator, MemorySource, spell
 from armlite.memory.opening import reachable
+from armlite.memory.recognized import Recognized, ask
 from armlite.memory.supplier import BlockSupplier, Ledger, check_allocator
 from armlite.optimizer.candidate import Candidate
 from armlite.optimizer.lazy_folding import fold_lazily
@@ -156,6 +158,26 @@ class Backends:
         )
         return usable
 
+    def recognize(self, value: object, first: Sequence[str] = ()) -> Recognized | None:
+        """Ask the backends in use, then those that have started, then the classes of the rest."""
+        for backend in filter(
+            None, map(self._started.get, dict.fromkeys([*first, *self._started]))
+        ):
+            if found := _recognized(backend, value):
+                return found
+        if _is_host_tensor(value):
+            return None
+        with self._lock:
+            classes = [cls for cls in self._registry.classes() if cls.id not in self._started]
+        for cls in classes:
+            factories = cls.handle_factories if isinstance(cls.handle_factories, Sequence) else ()
+            for factory in factories:
+                if isinstance(factory, HandleFactory) and (array := ask(factory, value)):
+                    if array.shape is None or (array.read and array.write):
+                        return Recognized(array, cls.id, factory, lambda: None)
+                    return _recognized(self.require(cls.id), value)  # A copy needs its handles.
+        return None
+
     def devices(self) -> list[Device]:
         return [replace(d, backend=b.id) for b in self.start_all() for d in b.devices]
 
@@ -187,7 +209,7 @@ class Backends:
                 _close(backend)
             return
         allocator = self._allocators.get(cls.id, backend.default_allocator)
-        self.suppliers[cls.id] = BlockSupplier(allocator, cls.id, self._ledger)
+        self.suppliers[cls.id] = BlockSupplier(allocator, cls.id, self._ledger, self.recognize)
         self._started[cls.id] = backend
 
     def _absence(self, name: str) -> str:
@@ -204,6 +226,20 @@ class Backends:
         for backend_id in values:
             self.require_known(backend_id)
         return dict(values)
+
+
+def _recognized(backend: Backend, value: object) -> Recognized | None:
+    for factory in backend.handle_factories:
+        if array := ask(factory, value):
+            return Recognized(array, backend.id, factory, backend.wait)
+    return None
+
+
+def _is_host_tensor(value: Any) -> bool:
+    """By DLPack, whose first kind of device is the CPU. No backend need be imported for one."""
+    with suppress(Exception):
+        return bool(value.__dlpack_device__()[0] == 1)
+    return False
 
 
 def _close(backend: Backend) -> None:

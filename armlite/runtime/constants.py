@@ -76,7 +76,7 @@ class Constants:
         for slot in slots:
             by_factory[slot.backend, slot.factory.id].append(slot)
         for (backend, _), members in by_factory.items():
-            group = _Group(MemoryManager(members[0].factory, self._suppliers[backend]))
+            group = _Group(MemoryManager(members[0].factory, self._suppliers[backend], "constants"))
             self._use(claim, group)
             needs = [Need(slot.storage, 0, 0) for slot in members]
             places = group.manager.place(needs, None if self._separate else plan_in_sequence)

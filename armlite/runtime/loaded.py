@@ -72,8 +72,10 @@ class LoadedNetwork:
         self.signature = {f"{role}s": dict(names) for role, names in build.request.aliases.items()}
         """For "inputs" and for "outputs": the name in the file's signature -> the name here."""
         self._runtime, self._owns_runtime = runtime, False
-        self._output_blocks, self._closing = OutputBlocks(), threading.RLock()
         self._in_order, backends = build.has_state, runtime._backends
+        ids = [candidate.id for candidate in build.candidates]
+        self._recognize = functools.partial(backends.recognize, first=ids)
+        self._output_blocks, self._closing = OutputBlocks(self._recognize), threading.RLock()
         count = 1 if self._in_order else max_concurrency
         self._executable = Executable(
             build, backends.suppliers, runtime._lock, choose_planner(planner), shared=count > 1
@@ -280,7 +282,9 @@ class LoadedNetwork:
         inputs = self._by_name(inputs, "input")
         outputs = {} if outputs is None else self._by_name(outputs, "output")
         converters = self._converters[context]
-        return Ports(context, converters, self._output_blocks, inputs, outputs, **how)
+        return Ports(
+            context, converters, self._output_blocks, self._recognize, inputs, outputs, **how
+        )
 
     def _run(
         self,

@@ -302,6 +302,7 @@ class LoadedSegment:
             users = (self._executable.candidates[step.backend] for step in steps)
             if (
                 self.in_cells.issuperset(roots)
+                and roots[0].factory.sub_tensors  # In another layout, the start may move.
                 and (roots[0].backend, roots[0].factory) == (roots[1].backend, roots[1].factory)
                 and all(strategy(roots[0].factory, user) == "direct" for user in users)
             ):

@@ -43,6 +43,7 @@ class FailingAllocator(TrackingAllocator):
         super().__init__(upstream)
         self.calls, self.failing = 0, -1
 
-    def allocate(self, nbytes: int, alignment: int) -> Any:
+    def allocate(self, nbytes: int, alignment: int, **purpose: Any) -> Any:
         self.calls += 1
-        return None if self.calls - 1 == self.failing else super().allocate(nbytes, alignment)
+        fails = self.calls - 1 == self.failing
+        return None if fails else super().allocate(nbytes, alignment, **purpose)

@@ -1,10 +1,11 @@
 """The kinds of object that a caller can pass as an input or an output."""
 
 import copy
+import mmap
 import os
 from abc import ABC, abstractmethod
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -25,12 +26,26 @@ from armlite.memory.dmabuf import DmaBuf, DmaBufMapping, descriptor_extent
 from armlite.memory.handles import HandleFactory
 from armlite.memory.manager import Location
 from armlite.memory.opening import open_block, reachable
+from armlite.memory.recognized import (
+    Recognize,
+    Recognized,
+    recognizes,
+    require_suitable,
+    stored_bytes,
+)
+
+NO_COPY = "a bare device buffer cannot be copied; wrap it in an array of its library"
+_PYTHON_TYPES = (list, tuple, bool, int, float, type(None), bytes, bytearray, memoryview, mmap.mmap)
+_NOT_FOR_BACKENDS = {*_PYTHON_TYPES, Allocation, DmaBuf}
 
 
 class Buffer(ABC):
     """The caller's memory for one tensor. It can be imported, or else copied through the host."""
 
     extent: Extent | None = None
+    backend: str | None = None
+    """The one whose device has it."""
+    can_be_copied = True
 
     def __init__(self, info: TensorInfo, *, writable: bool) -> None:
         self.info, self.writable = info, writable
@@ -66,12 +81,16 @@ class Buffer(ABC):
             f"it is {spell(block.source)} memory, and handle factory {factory.id!r} imports "
             f"{spell(reachable(factory.imports))} memory on this device",
         )
+        self.check_importer(factory)
         with blame(f"handle factory {factory.id!r} cannot import it"):
             memory = open_block(factory, block)
         cleanup.callback(memory.close)
         if memory.extent is not None:  # Only the factory knows that a buffer is part of another.
             self.extent = memory.extent
         return Location(memory, 0)
+
+    def check_importer(self, factory: HandleFactory) -> None:  # noqa: B027
+        """Raises with the reason if the factory would misread the memory."""
 
     def prepare(self, run: ExitStack, *, zero_copy: bool) -> None:  # noqa: B027
         """A run is about to start. What is put on `run` happens when it has ended."""
@@ -142,64 +161,98 @@ class DescriptorBuffer(Buffer):
             self._mapping.close()
 
 
-class DeviceArray(Buffer):
-    """A `pyopencl.array.Array`, known by its attributes so that the core needs no pyopencl."""
+class DeviceBuffer(Buffer):
+    """An object that a handle factory has recognized."""
 
-    def __init__(self, array: Any, info: TensorInfo, *, writable: bool) -> None:
+    def __init__(self, found: Recognized, info: TensorInfo, *, writable: bool) -> None:
         super().__init__(info, writable=writable)
-        _check_layout(array.shape, array.dtype, info)
-        require(
-            array.flags.c_contiguous or (array.flags.forc and not writable),
-            "a pyopencl array must be contiguous",
-        )
-        self._array = array
-        space = getattr(array.base_data, "int_ptr", id(array.base_data))
-        self.extent = Extent(("device", space), array.offset, array.offset + info.nbytes)
+        self._found, self._array, self.backend = found, found.array, found.backend
+        array, self.can_be_copied = found.array, found.array.shape is not None
+        self._check()
+        self._nbytes = info.nbytes
+        if not array.row_major:
+            self._nbytes = stored_bytes(found.factory, self._own_info) or array.nbytes
+        if array.nbytes < self._nbytes:
+            raise ArmliteError(
+                f"it is too small: {info} takes {self._nbytes} bytes, not {array.nbytes}"
+            )
+        is_number = isinstance(array.native, int)  # Such as an address, or a driver's handle.
+        space = ("device", found.factory.id, array.native if is_number else id(array.native))
+        whole = array.extent or Extent(space, array.offset, array.offset + array.nbytes)
+        self.extent = replace(whole, stop=min(whole.stop, whole.start + self._nbytes))
+
+    @property
+    def _own_info(self) -> TensorInfo:
+        array = self._array
+        if array.shape is None or array.dtype is None:
+            return self.info
+        return TensorInfo(tuple(map(int, array.shape)), array.dtype)
+
+    def _check(self) -> None:
+        if self._array.shape is not None:
+            _check_layout(tuple(self._array.shape), np.dtype(self._array.dtype), self.info)
 
     def block(self) -> Block:
-        require(self._array.flags.c_contiguous, "it is not in row-major order")
+        require(self._array.refusal is None, str(self._array.refusal))
         require(
             self._array.offset % self.info.dtype.itemsize == 0,
             f"its offset is not aligned to its {self.info.dtype.itemsize}-byte elements",
         )
-        return Block(
-            source=MemorySource.DEVICE,
-            native=self._array.base_data,
-            nbytes=self.info.nbytes,
-            offset=self._array.offset,
-        )
+        return self._found.block(self._nbytes)
+
+    def check_importer(self, factory: HandleFactory) -> None:
+        array = self._array
+        require_suitable(factory, array.native, self._found.factory, row_major=array.row_major)
 
     def fetch(self) -> Array:
-        return np.asarray(self._array.get(), order="C")
+        require(self.can_be_copied, NO_COPY)
+        if self._array.read is not None:
+            return np.asarray(self._array.read(), order="C")
+        values = np.empty(self._own_info.shape, self._own_info.dtype)
+        if values.size:
+            self._found.transfer(values, write=False)
+        return values
 
     def store(self, array: Array) -> None:
-        self._array.set(array)
+        require(self.can_be_copied, NO_COPY)
+        if self._array.write is not None:
+            self._array.write(array)
+        else:
+            self._found.transfer(array, write=True)
 
     def prepare(self, run: ExitStack, *, zero_copy: bool) -> None:
-        self._array.finish()
-        if self._array.queue is not None:
-            self._array.queue.finish()
+        if self._array.wait is not None:
+            self._array.wait()
 
 
-class DeviceObject(Buffer):
-    """A bare pyopencl buffer. It comes with no queue, so only its own context can reach it."""
+@dataclass(frozen=True)
+class FirstBytes:
+    """A device array of any shape and type, taken as the row-major bytes of its elements."""
 
-    def __init__(self, native: Any, info: TensorInfo, *, writable: bool) -> None:
-        super().__init__(info, writable=writable)
-        _check_size(native.size, info)
-        self._native = native
-        self.extent = Extent(("device", native.int_ptr), 0, info.nbytes)
+    found: Recognized
+
+
+class FirstBytesBuffer(DeviceBuffer):
+    def _check(self) -> None:
+        _check_size(self._own_info.nbytes, self.info)
 
     def block(self) -> Block:
-        return Block(source=MemorySource.DEVICE, native=self._native, nbytes=self.info.nbytes)
+        require(self._array.row_major, "its bytes are not in row-major order")
+        return super().block()
 
     def fetch(self) -> Array:
-        raise ArmliteError(
-            "a bare device buffer cannot be copied; wrap it in a pyopencl.array.Array"
-        )
+        return typed(_flat(super().fetch()), self.info)
 
     def store(self, array: Array) -> None:
-        self.fetch()
+        own = self._own_info
+        if own.nbytes == array.nbytes:
+            super().store(typed(_flat(array), own))
+        elif self._array.row_major:
+            super().store(_flat(array))
+        else:
+            whole = super().fetch().copy()
+            _flat(whole)[: array.nbytes] = _flat(array)
+            super().store(whole)
 
 
 class AllocationBuffer(Buffer):
@@ -207,7 +260,7 @@ class AllocationBuffer(Buffer):
         super().__init__(info, writable=writable)
         self._claim: object = allocation._hold()
         _check_size(allocation.nbytes, info)
-        self._allocation = allocation
+        self._allocation, self.backend = allocation, allocation._allocator.info.backend
         block = allocation._block()
         self.extent = (
             host_extent(block.native[: info.nbytes])
@@ -216,19 +269,31 @@ class AllocationBuffer(Buffer):
         )
 
     def block(self) -> Block:
+        misfit = self._allocation._misfit(self.info)
+        require(misfit is None, str(misfit))
         return self._allocation._block()
+
+    def check_importer(self, factory: HandleFactory) -> None:
+        block, owner = self._allocation._block(), self._allocation._allocator._factory
+        if block.source is MemorySource.DEVICE:
+            row_major = owner.sub_tensors or not recognizes(owner)
+            require_suitable(factory, block.native, owner, row_major=row_major)
 
     def fetch(self) -> Array:
         array = np.empty(self.info.shape, self.info.dtype)
-        self._allocation._transfer(array, write=False)
+        self._transfer(array, write=False)
         return array
 
     def store(self, array: Array) -> None:
-        self._allocation._transfer(array, write=True)
+        self._transfer(array, write=True)
+
+    def _transfer(self, array: Array, *, write: bool) -> None:
+        is_plain = self._allocation._layout(self.info) is None
+        self._allocation._transfer(_flat(array) if is_plain else array, write=write)
 
     def prepare(self, run: ExitStack, *, zero_copy: bool) -> None:
         require(not (zero_copy and self.shadow), f"zero copy was demanded, but {self.shadow}")
-        run.enter_context(self._allocation._lent_to_run(written=self.writable))
+        run.enter_context(self._allocation._lent_to_run(self.info, written=self.writable))
 
     @property
     def shadow(self) -> str | None:
@@ -239,18 +304,25 @@ class AllocationBuffer(Buffer):
         self._claim = None
 
 
+def identify(value: Any, recognize: Recognize) -> Any:
+    """A device object as its handle factory describes it, and any other value as it is."""
+    if type(value) in _NOT_FOR_BACKENDS or isinstance(value, np.ndarray | np.generic):
+        return value
+    return value if isinstance(value, Recognized | FirstBytes) else recognize(value) or value
+
+
 def wrap(value: Any, info: TensorInfo, *, writable: bool, lasting: bool) -> Buffer:
-    """The buffer for `value`. One that is `lasting` must be the caller's memory, not a snapshot."""
+    """The buffer for an identified value. One that is `lasting` is the caller's own memory."""
     if isinstance(value, np.ndarray):
         return _host_buffer(np.asarray(value), info, writable=writable, lasting=lasting)
     if isinstance(value, Allocation):
         return AllocationBuffer(value, info, writable=writable)
     if isinstance(value, DmaBuf):
         return DescriptorBuffer(value, info, writable=writable)
-    if hasattr(value, "base_data") and hasattr(value, "queue"):
-        return DeviceArray(value, info, writable=writable)
-    if hasattr(value, "int_ptr") and hasattr(value, "size"):
-        return DeviceObject(value, info, writable=writable)
+    if isinstance(value, Recognized):
+        return DeviceBuffer(value, info, writable=writable)
+    if isinstance(value, FirstBytes):
+        return FirstBytesBuffer(value.found, info, writable=writable)
     array = None if isinstance(value, np.generic) else host_array(value)
     if writable and array is not None and not array.flags.writeable:
         require(
@@ -293,6 +365,8 @@ def snapshot(value: Any) -> Any:
 
 def shape_of(value: Any) -> Shape | None:
     """The shape that a value brings with it. Plain memory has none."""
+    if isinstance(value, Recognized):
+        return None if value.array.shape is None else tuple(map(int, value.array.shape))
     if isinstance(value, list | tuple | int | float):
         return np.shape(value)
     if hasattr(value, "shape") and not isinstance(value, memoryview | Allocation):
@@ -305,6 +379,10 @@ def typed(data: Array, info: TensorInfo) -> Array:
     """The first bytes of `data` as a tensor."""
     _check_size(data.size, info)
     return data[: info.nbytes].view(info.dtype).reshape(info.shape)
+
+
+def _flat(array: Array) -> Array:
+    return array.reshape(-1).view(np.uint8)
 
 
 def host_array(value: Any) -> Array | None:

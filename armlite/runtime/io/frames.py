@@ -1,5 +1,6 @@
 """Camera frames, and the small network that turns one into a model's input."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -11,7 +12,8 @@ from armlite.errors import require
 from armlite.graph.network import Network
 from armlite.graph.tensor import Array, Shape, TensorInfo
 from armlite.memory.blocks import address_of, host_extent
-from armlite.runtime.io.buffers import host_array
+from armlite.memory.recognized import Recognize, Recognized
+from armlite.runtime.io.buffers import FirstBytes, host_array, identify
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,20 +51,20 @@ class Conversion:
         return network
 
 
-def plan_conversion(frame: Frame, info: TensorInfo) -> tuple[Conversion, Any]:
+def plan_conversion(frame: Frame, info: TensorInfo, recognize: Recognize) -> tuple[Conversion, Any]:
     """The conversion of `frame`, and the object that holds its bytes."""
     require(
         info.dtype.kind == "f" and info.rank in (3, 4) and info.size > 0,
         f"a Frame feeds a float image with channels last, not {info}",
     )
-    data = frame.data
-    on_device = hasattr(data, "base_data")
-    if not (on_device or isinstance(data, np.ndarray)):
+    data = identify(frame.data, recognize)
+    if not isinstance(data, Recognized | np.ndarray):
         array = host_array(data)
         data = data if array is None else array
+    described = data.array if isinstance(data, Recognized) else data
+    dtype = getattr(described, "dtype", None)
     require(
-        getattr(data, "dtype", np.uint8) == np.uint8,
-        f"a Frame holds uint8 pixels, not {getattr(data, 'dtype', None)}",
+        dtype is None or np.dtype(dtype) == np.uint8, f"a Frame holds uint8 pixels, not {dtype}"
     )
     if isinstance(data, np.ndarray) and data.ndim > 1:
         data, view = _image_view(data, frame.row_pitch, info.shape)
@@ -70,15 +72,17 @@ def plan_conversion(frame: Frame, info: TensorInfo) -> tuple[Conversion, Any]:
     else:
         view = _pitched_view(frame.row_pitch, info.shape)
         nbytes = 1 + sum((n - 1) * step for n, step in zip(view.shape, view.strides, strict=True))
-        if on_device:
-            rows = (info.shape[-3], view.strides[-3])
+        if isinstance(data, Recognized) and data.array.shape is not None:
+            shape, rows = tuple(data.array.shape), (info.shape[-3], view.strides[-3])
             require(
-                data.ndim == 1
-                or data.shape == rows
-                or (data.shape in (info.shape, info.shape[-3:]) and data.size == nbytes),
-                f"it has shape {data.shape} but the model expects {info.shape}, or rows of {rows}",
+                len(shape) == 1
+                or shape == rows
+                or (shape in (info.shape, info.shape[-3:]) and math.prod(shape) == nbytes),
+                f"it has shape {shape} but the model expects {info.shape}, or rows of {rows}",
             )
-        if on_device or isinstance(data, np.ndarray):
+            require(math.prod(shape) >= nbytes, f"it is too small: the rows take {nbytes} bytes")
+            data = FirstBytes(data)
+        elif isinstance(data, np.ndarray):
             data = data.reshape(-1)[:nbytes]
             require(data.size == nbytes, f"it is too small: the rows take {nbytes} bytes")
     mean, scale = (_per_channel(v, info.shape[-1]) for v in (frame.mean, frame.scale))

@@ -11,7 +11,7 @@ from armlite.memory.manager import Location
 from armlite.optimizer.connect import strategy
 from armlite.optimizer.schedule import Slot
 from armlite.runtime.context import ExecutionContext
-from armlite.runtime.io.buffers import Buffer, DeviceObject, HostBuffer
+from armlite.runtime.io.buffers import NO_COPY, Buffer, HostBuffer
 from armlite.runtime.segments import LoadedSegment
 from armlite.runtime.values import Cell
 
@@ -90,9 +90,8 @@ class Imports:
     def fall_back(self, role: str, name: str, reason: str, buffer: Buffer | None = None) -> None:
         require(not self._zero_copy, f"{role} {name!r} cannot be bound with zero copy: {reason}")
         require(
-            not isinstance(buffer, DeviceObject),
-            f"{role} {name!r} cannot be imported ({reason}), and a bare device buffer cannot be "
-            "copied; wrap it in a pyopencl.array.Array",
+            buffer is None or buffer.can_be_copied,
+            f"{role} {name!r} cannot be imported ({reason}), and {NO_COPY}",
         )
         self._copies[name] = reason
         logger.info("%s %r is copied on each run: %s", role, name, reason)
@@ -139,9 +138,11 @@ class Imports:
         return self._cell(buffer, slot.backend, slot.factory)
 
     def _open(self, buffer: Buffer) -> Cell:
-        """For a later segment: where the network's first layer runs, or for an output its last."""
+        """For a later segment: on the buffer's own backend, or else on that of the network's
+        first layer, and for an output of its last."""
         used = [record.backend for record in self._context.executable.build.placement]
         home = used[-buffer.writable] if used else next(iter(self._candidates))
+        home = buffer.backend if buffer.backend and buffer.backend in used else home
         factory = next(factory for factory in self._candidates[home].factories if factory.dense)
         self._require_importer(home, factory)
         return self._cell(buffer, home, factory)

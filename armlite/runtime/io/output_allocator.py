@@ -5,12 +5,11 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any, Protocol
 
-import numpy as np
-
 from armlite.errors import blame, require
 from armlite.graph.tensor import Array, Shape, TensorInfo
 from armlite.memory.blocks import host_bytes
-from armlite.memory.handles import HandleContext, HandleFactory
+from armlite.memory.handles import HandleFactory
+from armlite.memory.recognized import Recognize, Recognized, transfer
 from armlite.runtime.io import buffers
 from armlite.runtime.io.buffers import Buffer
 
@@ -36,8 +35,8 @@ def check_output_allocator(allocator: object) -> None:
 class OutputBlocks:
     """The block that each output last got from an allocator, which is its next `current`."""
 
-    def __init__(self) -> None:
-        self.lock = threading.RLock()
+    def __init__(self, recognize: Recognize) -> None:
+        self.lock, self._recognize = threading.RLock(), recognize
         self._current: dict[int, tuple[OutputAllocator, dict[str, Any]]] = {}
 
     def clear(self) -> None:
@@ -63,13 +62,14 @@ class OutputBlocks:
             current[name] = block
             data = host_bytes(block)
             result = block if data is None else buffers.typed(data, info)
+            found = buffers.identify(result, self._recognize)
             buffer: Buffer
-            if hasattr(block, "base_data"):
-                buffer = _ArrayBlock(block, info)
-            elif hasattr(block, "int_ptr"):
-                buffer = _DeviceBlock(block, info, factory, wait, run)
+            if not isinstance(found, Recognized):
+                buffer = buffers.wrap(found, info, writable=True, lasting=True)
+            elif found.array.shape is None:
+                buffer = _DeviceBlock(found, info, factory, wait, run)
             else:
-                buffer = buffers.wrap(result, info, writable=True, lasting=True)
+                buffer = buffers.FirstBytesBuffer(found, info, writable=True)
             run.callback(buffer.close)
             require(not any(map(buffer.overlaps, taken)), "its block overlaps another output")
             buffer.prepare(run, zero_copy=False)
@@ -87,34 +87,19 @@ class OutputBlocks:
         return entry[1]
 
 
-class _ArrayBlock(buffers.DeviceArray):
-    """A pyopencl array of any shape and type, taken as bytes."""
-
-    def __init__(self, array: Any, info: TensorInfo) -> None:
-        require(
-            array.nbytes >= info.nbytes, f"it is too small: {array.nbytes} of {info.nbytes} bytes"
-        )
-        flat = array.reshape(-1).view(np.uint8)[: info.nbytes]
-        super().__init__(flat, TensorInfo((info.nbytes,), "uint8"), writable=True)
-
-    def store(self, array: Array) -> None:
-        super().store(array.reshape(-1).view(np.uint8))
-
-
-class _DeviceBlock(buffers.DeviceObject):
-    """A bare pyopencl buffer, written through the output's own handle factory."""
+class _DeviceBlock(buffers.DeviceBuffer):
+    """A bare device buffer, written through the output's own handle factory."""
 
     def __init__(
         self,
-        native: Any,
+        found: Recognized,
         info: TensorInfo,
         factory: HandleFactory,
         wait: Callable[[], None],
         run: ExitStack,
     ) -> None:
-        super().__init__(native, info, writable=True)
+        super().__init__(found, info, writable=True)
         self._memory, self._wait = self.open(factory, run).memory, wait
 
     def store(self, array: Array) -> None:
-        self._memory.create_handle(HandleContext(info=self.info, offset=0)).write(array)
-        self._wait()
+        transfer(self._memory, array, self._wait, write=True)

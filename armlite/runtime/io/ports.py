@@ -12,6 +12,7 @@ from armlite.errors import ArmliteError, blame, listing, logger, require
 from armlite.graph.network import is_open
 from armlite.graph.tensor import Array, TensorInfo
 from armlite.memory.manager import Location
+from armlite.memory.recognized import Recognize
 from armlite.optimizer.planning import survey_of
 from armlite.optimizer.schedule import Slot
 from armlite.optimizer.segment import Scope
@@ -76,6 +77,7 @@ class Ports:
         context: ExecutionContext,
         converters: Converters,
         blocks: OutputBlocks,
+        recognize: Recognize,
         inputs: Mapping[str, Any],
         outputs: Mapping[str, Any],
         *,
@@ -84,6 +86,7 @@ class Ports:
     ) -> None:
         self.context, self._converters, self._blocks = context, converters, blocks
         self._zero_copy, self._lasting, self._targets = zero_copy, lasting, dict(outputs)
+        self._recognize = recognize
         self.wanted: Sequence[str] = context.executable.outputs
         self.copies: dict[str, str] = {}
         self.inputs: dict[str, RunValue] = {}
@@ -199,12 +202,14 @@ class Ports:
                 self._imports.close()
             self._cleanup.close()
 
-    def _wrap(self, inputs: Mapping[str, Any]) -> None:
+    def _wrap(self, inputs: dict[str, Any]) -> None:
         executable, infos = self.context.executable, {}
         for name, value in inputs.items():
             info, ready = executable.rules.declared[name], executable.build.ready or {}
             with blame(f"input {name!r}"):
-                shape = buffers.shape_of(value) if is_open(info) else info.shape
+                if not isinstance(value, Frame):
+                    inputs[name] = buffers.identify(value, self._recognize)
+                shape = buffers.shape_of(inputs[name]) if is_open(info) else info.shape
                 require(
                     shape is not None or name in ready,
                     f"its shape {info.shape} is open, and a {type(value).__name__} does not tell "
@@ -261,13 +266,14 @@ class Ports:
 
     def _buffer(self, value: Any, info: TensorInfo, *, writable: bool) -> Buffer:
         assert self._cleanup is not None
+        value = buffers.identify(value, self._recognize) if writable else value
         buffer = buffers.wrap(value, info, writable=writable, lasting=self._lasting)
         self._cleanup.callback(buffer.close)
         return buffer
 
     def _convert(self, name: str, frame: Frame, first: LoadedSegment) -> None:
         assert self._cleanup is not None
-        conversion, data = plan_conversion(frame, self.inputs[name].info)
+        conversion, data = plan_conversion(frame, self.inputs[name].info, self._recognize)
         slot = first.schedule.inputs.get(name)
         home = slot.backend if slot else next(iter(self.context.executable.candidates))
         if self._lasting:
@@ -279,6 +285,7 @@ class Ports:
             converter.context,
             self._converters,
             self._blocks,
+            self._recognize,
             {"frame": data},
             {},
             zero_copy=self._zero_copy,
@@ -350,7 +357,8 @@ class Ports:
         """What the run returns for an output whose place waited for its shape, and its buffer."""
         if name in self._targets:
             with blame(f"output {name!r}"):
-                buffer = buffers.wrap(self._targets[name], info, writable=True, lasting=True)
+                target = buffers.identify(self._targets[name], self._recognize)
+                buffer = buffers.wrap(target, info, writable=True, lasting=True)
                 self._run.callback(buffer.close)
                 require(not any(map(buffer.overlaps, taken)), "it overlaps another output")
                 buffer.prepare(self._run, zero_copy=False)

@@ -12,6 +12,7 @@ from armlite.backend import (
     Backend,
     BackendContext,
     CacheContext,
+    HandleFactory,
     JoinContext,
     NetworkContext,
     OptimizationViews,
@@ -33,6 +34,7 @@ from armlite_backends.opencl.launch.plan import Plan
 from armlite_backends.opencl.launch.programs import Programs
 from armlite_backends.opencl.launch.workload import Workload
 from armlite_backends.opencl.lowering import LOWERINGS
+from armlite_backends.opencl.memory.arrays import ArrayRecognizer
 from armlite_backends.opencl.memory.buffer_factory import BufferFactory, DeviceAllocator
 from armlite_backends.opencl.memory.images import ImageFactory
 from armlite_backends.opencl.memory.padded import PaddedFactory
@@ -46,6 +48,7 @@ class OpenCLBackend(Backend):
     id = "opencl"
     priority = 100
     operators = LOWERINGS
+    handle_factories: Sequence[HandleFactory] = (ArrayRecognizer(),)  # Until it has a device.
     options = {
         "device": Option(type=int | str, help="index, or part of a name"),
         "target": Option(type=str, choices=selection.NAMES, per_network=True, help="the schedules"),

@@ -3,7 +3,7 @@
 from typing import Any
 
 from armlite import MemorySource
-from armlite.backend import HandleContext, HandleFactory, Memory, Storage, TensorHandle
+from armlite.backend import DeviceArray, HandleContext, HandleFactory, Memory, Storage, TensorHandle
 from armlite_npu.simulator import Dram, NpuArray, stored_bytes
 
 
@@ -43,6 +43,14 @@ class Factory(HandleFactory):
 
     def storage(self, info: Any) -> Storage:
         return Storage(nbytes=stored_bytes(info.shape, info.dtype))
+
+    def recognize(self, x: Any) -> DeviceArray | None:
+        if not isinstance(x, NpuArray):
+            return None
+        room = x.dram.nbytes - x.offset
+        return DeviceArray(
+            native=x.dram, offset=x.offset, nbytes=room, shape=x.shape, dtype=x.dtype
+        )
 
     def open(self, block: Any) -> Opened:
         return Opened(block.native, block.offset)

@@ -5,9 +5,10 @@ import mmap
 import pyopencl as cl
 
 from armlite import ArmliteError
-from armlite.backend import Block, DmaBufMapping, Extent, HandleFactory, Memory, MemorySource, warn
+from armlite.backend import Block, DmaBufMapping, Extent, Memory, MemorySource, warn
 from armlite_backends.opencl.driver.stream import Stream
 from armlite_backends.opencl.memory import arm_import, qualcomm_import
+from armlite_backends.opencl.memory.arrays import ArrayRecognizer
 from armlite_backends.opencl.memory.buffer_memory import BufferMemory, ImportedMemory, LentMemory
 from armlite_backends.opencl.memory.host_imports import HostImports
 from armlite_backends.opencl.targets.cpu.processor import is_pocl
@@ -30,8 +31,7 @@ class DeviceAllocator:
         block.release()
 
 
-class BufferFactory(HandleFactory):
-    id = "opencl.buffer"
+class BufferFactory(ArrayRecognizer):
     sub_tensors = True
 
     def __init__(self, stream: Stream) -> None:

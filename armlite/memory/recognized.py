@@ -1,0 +1,85 @@
+"""The caller's device objects, as the handle factory that knows them describes them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from armlite.errors import blame, require
+from armlite.graph.tensor import Array, TensorInfo
+from armlite.memory.blocks import Block, DeviceArray, MemorySource
+from armlite.memory.handles import HandleContext, HandleFactory, Memory
+from armlite.memory.opening import open_block
+
+
+@dataclass(frozen=True, eq=False)
+class Recognized:
+    """A device object, and the backend and the factory that know it."""
+
+    array: DeviceArray
+    backend: str
+    factory: HandleFactory
+    wait: Callable[[], None]
+
+    def block(self, nbytes: int) -> Block:
+        array = self.array
+        return Block(
+            source=MemorySource.DEVICE, native=array.native, nbytes=nbytes, offset=array.offset
+        )
+
+    def transfer(self, values: Array, *, write: bool) -> None:
+        """Between the host and the tensor, through a handle of its own factory."""
+        with blame(f"handle factory {self.factory.id!r} cannot copy it"):
+            block = replace(self.block(self.array.nbytes), imported=True, writable=write)
+            require(block.source in self.factory.imports, "it imports no DEVICE memory")
+            memory = open_block(self.factory, block)
+            try:
+                transfer(memory, values, self.wait, write=write)
+            finally:
+                memory.close()
+
+
+Recognize = Callable[[Any], Recognized | None]
+
+
+def ask(factory: HandleFactory, value: object) -> DeviceArray | None:
+    with blame(f"handle factory {factory.id!r}"):
+        array = factory.recognize(value)
+        require(
+            array is None or isinstance(array, DeviceArray),
+            f"recognize() must return a DeviceArray or None, not {array!r}",
+        )
+    return array
+
+
+def recognizes(factory: HandleFactory) -> bool:
+    return getattr(factory.recognize, "__func__", None) is not HandleFactory.recognize
+
+
+def require_suitable(
+    factory: HandleFactory, native: object, owner: HandleFactory, *, row_major: bool
+) -> None:
+    """A factory that can tell its own device objects is never asked to open another's."""
+    require(
+        factory.id == owner.id
+        or (row_major and (not recognizes(factory) or ask(factory, native) is not None)),
+        f"it is DEVICE memory of handle factory {owner.id!r}, and the tensor lives in "
+        f"{factory.id!r}",
+    )
+
+
+def stored_bytes(factory: HandleFactory, info: TensorInfo) -> int | None:
+    """What a tensor takes in the factory's layout. None if no block of its can hold it."""
+    storage = factory.storage(info)
+    return None if storage is None or storage.key is not None else int(storage.nbytes)
+
+
+def transfer(memory: Memory, values: Array, wait: Callable[[], Any], *, write: bool) -> None:
+    """Between `values` and the tensor of their shape and type that starts the memory."""
+    info = TensorInfo(values.shape, values.dtype)
+    handle = memory.create_handle(HandleContext(info=info, offset=0))
+    memory.begin_access()
+    try:
+        (handle.write if write else handle.read)(values)
+        wait()
+    finally:
+        memory.end_access()
