@@ -2,10 +2,13 @@
 
 from typing import TYPE_CHECKING, Any
 
+from armlite.testing.comparison import Tolerance
+from armlite.testing.own_cases import NetworkCase
+
 if TYPE_CHECKING:
     from armlite.testing.conformance import Conformance
 
-__all__ = ["Conformance"]
+__all__ = ["Conformance", "NetworkCase", "Tolerance"]
 
 
 def __getattr__(name: str) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 from armlite.graph.network import Network
 from armlite.graph.op import Op
 from armlite.graph.tensor import Array, Shape, Tensor
+from armlite.testing.comparison import STRICT, Tolerance
 
 
 @dataclass(frozen=True)
@@ -42,14 +43,14 @@ class Builder:
     def __init__(self, seed: int) -> None:
         self.network = Network()
         self.inputs: dict[str, Values] = {}
-        self._random = np.random.default_rng(seed)
+        self.random = np.random.default_rng(seed)
 
     def tensor(self, operand: Tensor | Values | Shape) -> Tensor:
         if isinstance(operand, Tensor):
             return operand
         values = operand if isinstance(operand, Values) else Values(operand)
         if values.constant:
-            return self.network.constant(values.draw(self._random))
+            return self.network.constant(values.draw(self.random))
         name = f"x{len(self.inputs)}"
         self.inputs[name] = values
         tensor = self.network.input(name, values.shape, values.dtype)
@@ -66,6 +67,7 @@ class Case:
     name: str
     body: Callable[[Builder], Any]
     """Adds the layers, and returns the output or a tuple of them."""
+    tolerance: Tolerance = STRICT
 
     def build(self) -> tuple[Network, list[dict[str, Array]]]:
         """The network and two sets of inputs, since a second run can go wrong in its own ways."""

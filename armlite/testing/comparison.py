@@ -1,26 +1,54 @@
 """How close two results must be."""
 
+import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
+from armlite.errors import require
 from armlite.graph.tensor import Array
 
 
-def assert_close(actual: Mapping[str, Array], expected: Mapping[str, Array]) -> None:
-    """Integers, NaNs and infinities must be equal. A float may be off by 1e-4 of its output's
-    largest magnitude, plus 1e-5; a float16 by two units in the last place of that magnitude."""
+@dataclass(frozen=True, kw_only=True)
+class Tolerance:
+    """An integer may be off by `steps`. A float may be off by `relative` times its output's largest
+    magnitude, plus `absolute`; a float16 by at least two units in that magnitude's last place."""
+
+    steps: int = 0
+    relative: float = 1e-4
+    absolute: float = 1e-5
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            require(
+                isinstance(value, int | float) and 0 <= value < math.inf,
+                f"a Tolerance's {name} must be a number from 0 up, not {value!r}",
+            )
+
+
+STRICT = Tolerance()
+
+
+def assert_close(
+    actual: Mapping[str, Array], expected: Mapping[str, Array], tolerance: Tolerance = STRICT
+) -> None:
+    """Booleans, NaNs and infinities must be equal."""
     assert list(actual) == list(expected), f"the outputs are {list(actual)}, not {list(expected)}"
     for name, want in expected.items():
         got, subject = actual[name], f"output {name!r} is wrong"
         assert (got.shape, got.dtype) == (want.shape, want.dtype), (
             f"{subject}: {got.dtype}{list(got.shape)}, not {want.dtype}{list(want.shape)}"
         )
+        if want.dtype.kind in "iu" and tolerance.steps:
+            np.testing.assert_allclose(got, want, rtol=0, atol=tolerance.steps, err_msg=subject)
+            continue
         if want.dtype.kind != "f":
             np.testing.assert_array_equal(got, want, err_msg=subject)
             continue
         largest = float(np.abs(want[np.isfinite(want)]).max(initial=0))
-        limit = (2e-3 if want.dtype == np.float16 else 1e-4) * largest + 1e-5
+        relative = max(tolerance.relative, 2e-3 if want.dtype == np.float16 else 0)
+        limit = relative * largest + tolerance.absolute
         np.testing.assert_allclose(got, want, rtol=0, atol=limit, err_msg=subject)
 
 

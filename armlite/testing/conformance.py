@@ -1,9 +1,10 @@
 """The tests that every backend must pass."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,50 +13,82 @@ import pytest
 import armlite
 from armlite.backend import Backend
 from armlite.backend.views import PreCompiled
+from armlite.errors import require
 from armlite.graph.tensor import Array
 from armlite.testing.allocators import FailingAllocator, PoisonedAllocator
 from armlite.testing.case import Case
-from armlite.testing.comparison import assert_close
+from armlite.testing.comparison import STRICT, Tolerance, assert_close
 from armlite.testing.graph_cases import GRAPH_CASES
 from armlite.testing.operator_cases import OPERATOR_CASES
+from armlite.testing.own_cases import NetworkCase
+from armlite.testing.quantized_cases import QUANTIZED_NETWORKS, QUANTIZED_OPERATORS
+from armlite.testing.tally import Tally, tally_of
+
+_AnyCase = Case | NetworkCase
+_QUANTIZED = (*QUANTIZED_OPERATORS, *QUANTIZED_NETWORKS)
 
 
 @dataclass(frozen=True)
 class _Trial:
-    """A case's network, with what the reference backend makes of each set of inputs."""
+    """A case's network, with the right outputs for each set of inputs."""
 
     network: armlite.Network
     runs: list[tuple[dict[str, Array], dict[str, Array]]]
-
-    @classmethod
-    def of(cls, case: Case, runtime: armlite.Runtime) -> "_Trial":
-        network, feeds = case.build()
-        optimized = runtime.optimize(network, backends=["reference"])
-        with runtime.load(optimized, planner="separate") as model:
-            return cls(network, [(feed, model.run(feed)) for feed in feeds])
+    tolerance: Tolerance
 
     def check(self, model: armlite.LoadedNetwork) -> None:
         results = [model.run(feed) for feed, _ in self.runs]
         for result, (_, expected) in zip(results, self.runs, strict=True):
-            assert_close(result, expected)
+            self.compare(result, expected)
+
+    def compare(self, result: Mapping[str, Array], expected: Mapping[str, Array]) -> None:
+        assert_close(result, expected, self.tolerance)
 
 
 _Hostile = tuple[armlite.Runtime, PoisonedAllocator]
 
 
-def _each(cases: tuple[Case, ...]) -> pytest.MarkDecorator:
+def _each(cases: Sequence[_AnyCase]) -> pytest.MarkDecorator:
     return pytest.mark.parametrize("case", cases, ids=[case.name for case in cases])
+
+
+def _built(case: _AnyCase) -> tuple[armlite.Network, list[dict[str, Array]]]:
+    return case.build() if isinstance(case, Case) else case._build()
 
 
 class Conformance:
     """Subclass it in a test module, under a name that starts with `Test`, and set `backend`.
 
-    A case that the backend refuses is skipped as "declined", with the backend's reason.
+    A case that the backend refuses is skipped as "declined", with the backend's reason. The run
+    ends with a count of what ran on the device, and fails if nothing did.
     """
 
     backend: ClassVar[str | type[Backend]]
     """A backend class, or the id of an installed one."""
     backend_options: ClassVar[Mapping[str, Any]] = {}
+    own_cases: ClassVar[Sequence[NetworkCase]] = ()
+    case_tolerances: ClassVar[Mapping[str, Tolerance]] = {}
+    """By a case's name, or a pattern such as "int8-*-qdq". The first that matches holds."""
+
+    _tally: ClassVar[Tally]
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        cls._check_additions()
+
+        def test_own_case(
+            self: Conformance, runtime: armlite.Runtime, hostile: _Hostile | None, case: NetworkCase
+        ) -> None:
+            self._run_guarded(runtime, hostile, case)
+
+        if "own_cases" in vars(cls):
+            test = _each(cls.own_cases)(test_own_case) if cls.own_cases else None
+            setattr(cls, test_own_case.__name__, test)
+
+    @pytest.fixture(scope="class", autouse=True)
+    @classmethod
+    def _counted(cls, pytestconfig: pytest.Config) -> None:
+        cls._tally = tally_of(pytestconfig, cls, cls._id())
 
     @pytest.fixture(scope="class")
     @classmethod
@@ -66,13 +99,18 @@ class Conformance:
     @pytest.fixture(scope="class")
     @classmethod
     def sample(cls, runtime: armlite.Runtime) -> _Trial:
-        """The case on which the rules are tried: a fused one, if the backend has any."""
-        by_name = {case.name: case for case in (*GRAPH_CASES, *OPERATOR_CASES)}
-        for case in (by_name["conv_add_activation"], *by_name.values()):
-            placement = cls._optimize(runtime, case.build()[0]).placement
-            if all(record.backend == cls._id() for record in placement):
-                return _Trial.of(case, runtime)
-        pytest.fail(f"backend {cls._id()!r} declines every case, so nothing was tested")
+        """The case on which the rules are tried: of those that it takes whole, a rich one."""
+        fused = (case for case in GRAPH_CASES if case.name == "conv_add_activation")
+        cases: list[_AnyCase] = [*fused, *GRAPH_CASES, *OPERATOR_CASES]
+        if cls._is_current(runtime):
+            cases[1:1] = [*QUANTIZED_NETWORKS, *QUANTIZED_OPERATORS]
+        for case in (*cases, *_QUANTIZED, *cls.own_cases):
+            network, feeds = _built(case)
+            placement = cls._optimize(runtime, network).placement
+            if {record.backend for record in placement} == {cls._id()}:
+                cls._tally.sample = case.name
+                return cls._trial(runtime, case, network, feeds)
+        pytest.fail(f"backend {cls._id()!r} takes no case whole, so the rules cannot be tested")
 
     @pytest.fixture(scope="class")
     @classmethod
@@ -87,12 +125,13 @@ class Conformance:
 
     @_each(OPERATOR_CASES)
     def test_operator(self, runtime: armlite.Runtime, hostile: _Hostile | None, case: Case) -> None:
-        trial = self._run_case(runtime, case)
-        if hostile is not None:
-            guarded, allocator = hostile
-            with guarded.load(self._optimize(guarded, trial.network), planner="separate") as model:
-                trial.check(model)
-                assert allocator.guards_are_intact, "a workload wrote outside its tensors"
+        self._run_guarded(runtime, hostile, case)
+
+    @_each(_QUANTIZED)
+    def test_quantized(
+        self, runtime: armlite.Runtime, hostile: _Hostile | None, case: Case
+    ) -> None:
+        self._run_guarded(runtime, hostile, case)
 
     @_each(GRAPH_CASES)
     def test_fusion_and_memory_reuse(self, runtime: armlite.Runtime, case: Case) -> None:
@@ -133,7 +172,7 @@ class Conformance:
             for feed, expected in sample.runs:
                 for name, array in feed.items():
                     inputs[name][...] = array
-                assert_close(binding.run(), expected)
+                sample.compare(binding.run(), expected)
             sample.check(model)
 
     def test_one_network_loads_twice(self, runtime: armlite.Runtime, sample: _Trial) -> None:
@@ -158,7 +197,7 @@ class Conformance:
             feed, expected = sample.runs[which]
             with runtime.load(optimized) as model:
                 for _ in range(50):
-                    assert_close(model.run(feed), expected)
+                    sample.compare(model.run(feed), expected)
 
         with ThreadPoolExecutor(2) as pool:
             list(pool.map(work, range(2)))
@@ -185,19 +224,85 @@ class Conformance:
             assert all(event.seconds >= 0 for event in events), "an event has a negative time"
             sample.check(model)
 
-    def _run_case(self, runtime: armlite.Runtime, case: Case) -> _Trial:
-        trial = _Trial.of(case, runtime)
-        optimized = self._optimize(runtime, trial.network)
-        reasons = [r.refusals[self._id()] for r in optimized.placement if r.backend != self._id()]
-        for reason in reasons:
-            assert not reason.startswith("it failed to compile"), f"it took a layer, but {reason}"
-        if len(reasons) == len(optimized.placement):
-            pytest.skip(f"declined: {reasons[0]}")
+    def _run_guarded(
+        self, runtime: armlite.Runtime, hostile: _Hostile | None, case: _AnyCase
+    ) -> None:
+        trial = self._run_case(runtime, case)
+        if hostile is not None:
+            guarded, allocator = hostile
+            with guarded.load(self._optimize(guarded, trial.network), planner="separate") as model:
+                trial.check(model)
+                assert allocator.guards_are_intact, "a workload wrote outside its tensors"
+
+    def _run_case(self, runtime: armlite.Runtime, case: _AnyCase) -> _Trial:
+        network, feeds = _built(case)
+        optimized, backend = self._optimize(runtime, network), self._id()
+        taken = [record.op for record in optimized.placement if record.backend == backend]
+        reasons = [r.refusals[backend] for r in optimized.placement if r.backend != backend]
+        # Under API 1.0, a pattern can only be had by taking its parts and failing the strays.
+        if self._is_current(runtime) or case not in _QUANTIZED:
+            for reason in reasons:
+                assert not reason.startswith("it failed to compile"), (
+                    f"it took a layer, but {reason}"
+                )
+        if not taken:
+            reason = reasons[0] if reasons else "it has no layer to run"
+            assert isinstance(case, Case), f"no layer of it runs on {backend!r}: {reason}"
+            pytest.skip(f"declined: {reason}")
+        trial = self._trial(runtime, case, network, feeds)
+        self._tally.loosened += self._given_tolerance(case) is not None
         with runtime.load(optimized) as model:
+            self._tally.layers.update(taken)
             trial.check(model)
-        if reasons:
+        self._tally.is_partial = bool(reasons)
+        if reasons and isinstance(case, Case):
             pytest.skip(f"declined in part, and right in the rest: {reasons[0]}")
         return trial
+
+    @classmethod
+    def _trial(
+        cls,
+        runtime: armlite.Runtime,
+        case: _AnyCase,
+        network: armlite.Network,
+        feeds: list[dict[str, Array]],
+    ) -> _Trial:
+        usual = case.tolerance if isinstance(case, Case) else STRICT
+        tolerance = cls._given_tolerance(case) or usual
+        if isinstance(case, NetworkCase) and case.outputs is not None:
+            given, names = case.outputs, list(network.outputs)
+            require(set(given) == set(names), f"case {case.name!r} must give the outputs {names}")
+            expected = {name: np.asarray(given[name]) for name in names}
+            return _Trial(network, [(feed, expected) for feed in feeds], tolerance)
+        optimized = runtime.optimize(network, backends=["reference"])
+        with runtime.load(optimized, planner="separate") as model:
+            return _Trial(network, [(feed, model.run(feed)) for feed in feeds], tolerance)
+
+    @classmethod
+    def _given_tolerance(cls, case: _AnyCase) -> Tolerance | None:
+        found = (x for pattern, x in cls.case_tolerances.items() if fnmatchcase(case.name, pattern))
+        return next(found, None)
+
+    @classmethod
+    def _check_additions(cls) -> None:
+        require(
+            isinstance(cls.own_cases, Sequence)
+            and all(isinstance(case, NetworkCase) for case in cls.own_cases),
+            "own_cases must be a list of armlite.testing.NetworkCase",
+        )
+        require(isinstance(cls.case_tolerances, Mapping), "case_tolerances must be a dict")
+        cases: list[_AnyCase] = [*OPERATOR_CASES, *GRAPH_CASES, *_QUANTIZED, *cls.own_cases]
+        for pattern, tolerance in cls.case_tolerances.items():
+            subject = f"case_tolerances[{pattern!r}]"
+            require(isinstance(tolerance, Tolerance), f"{subject} must be a Tolerance")
+            require(
+                isinstance(pattern, str) and any(fnmatchcase(x.name, pattern) for x in cases),
+                f"{subject} matches no case; 'pytest --collect-only' lists their names",
+            )
+
+    @classmethod
+    def _is_current(cls, runtime: armlite.Runtime) -> bool:
+        return runtime._backends.require(cls._id()).api_version >= (1, 1)
 
     @classmethod
     def _id(cls) -> str:

@@ -1,6 +1,7 @@
 import pytest
 
 from armlite.testing import Conformance
+from armlite.testing.quantized_cases import QUANTIZED_NETWORKS
 
 
 class TestReference(Conformance):
@@ -13,6 +14,12 @@ class TestReference(Conformance):
 class TestOpenCLForCpus(Conformance):
     backend = "opencl"
     backend_options = {"target": "cpu"}
+
+    @pytest.mark.slow
+    @pytest.mark.parametrize("case", QUANTIZED_NETWORKS, ids=lambda case: case.name)
+    def test_quantized(self, runtime, hostile, case):
+        """It gets a quantized operator in parts, which have cases of their own."""
+        super().test_quantized(runtime, hostile, case)
 
     def _run_case(self, runtime, case):
         try:

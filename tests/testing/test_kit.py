@@ -13,6 +13,7 @@ class TestHostBackend(Conformance):
 class TestPrivateMemoryBackend(Conformance):
     backend = Private
     test_networks_run_on_two_threads = None  # Its one queue has no lock.
+    test_quantized = None  # It takes the same parts of these as the one above.
 
 
 PREAMBLE = """

@@ -9,8 +9,11 @@ from armlite.testing.case import Case
 from armlite.testing.comparison import assert_close, assert_close_in_float16
 from armlite.testing.graph_cases import GRAPH_CASES
 from armlite.testing.operator_cases import OPERATOR_CASES
+from armlite.testing.quantized_cases import QUANTIZED_NETWORKS
 
-CASES = {case.name: case for case in (*OPERATOR_CASES, *GRAPH_CASES)}
+# These have no float inside, so they are exact in either precision.
+_IN_INTEGERS = (case for case in QUANTIZED_NETWORKS if case.name.endswith("fixed_point"))
+CASES = {case.name: case for case in (*OPERATOR_CASES, *GRAPH_CASES, *_IN_INTEGERS)}
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,119 @@
+"""The kit on a backend that takes only whole int8 operators."""
+
+import pytest
+from armlite_npu import NpuBackend
+
+import armlite
+from armlite.testing import Conformance, NetworkCase, Tolerance
+from support.npu_faults import plant
+
+
+class TestNpu(Conformance):
+    backend = NpuBackend
+    test_operator = test_fusion_and_memory_reuse = None  # It declines them all.
+
+
+MODULE = """
+import numpy as np
+from armlite_npu import NpuBackend
+from armlite import Network, Quantization, ops
+from armlite.testing import Conformance, NetworkCase, Tolerance
+
+def doubling():
+    network, unit = Network(), Quantization(scales=(1.0,), zero_points=(0,))
+    x, add = network.input("x", (3,), "int8"), ops.ElementwiseBinary(kind="add")
+    op = ops.Quantized(operator=add, inputs=(unit, unit), output=unit)
+    network.output("y", network.add(op, x, x))
+    return network
+
+def floats():
+    network = Network()
+    network.output("y", network.add(ops.Softmax(), network.input("x", (3,))))
+    return network
+
+def by_hand(name, y):
+    x = np.int8([1, -2, 100])
+    return NetworkCase(name, doubling(), inputs={"x": x}, outputs={"y": np.int8(y)})
+
+class TestOwn(Conformance):
+    backend = NpuBackend
+    own_cases = [
+        NetworkCase("random", doubling()),
+        NetworkCase("declined", floats()),
+        by_hand("right", [2, -4, 127]),
+        by_hand("off", [3, -4, 127]),
+        by_hand("loose-near", [3, -4, 127]),
+        by_hand("loose-far", [4, -4, 127]),
+    ]
+    case_tolerances = {"loose-*": Tolerance(steps=1)}
+"""
+
+
+def run(pytester, *tests):
+    path = pytester.makepyfile(MODULE)
+    chosen = (f"{path}::TestOwn::{test}" for test in tests)
+    return pytester.runpytest_inprocess(*chosen, "-v", "--tb=line", "-p", "no:cacheprovider")
+
+
+CAUGHT_BY = {
+    "fixed point rounds once": ["conv-ties-fixed_point", "depthwise-ties-fixed_point"],
+    "half to even rounds up": ["conv-ties-qdq", "add-ties-half_even", "add-ties-half_away"],
+    "half away rounds to even": ["dense-ties-half_away", "average-pool-padding-ties-fixed_point"],
+    "padding ignores the zero point": ["conv-padding-fixed_point", "depthwise-padding-qdq"],
+    "scales along the rows": [
+        "conv-as-many-channels-as-rows-qdq",
+        "dense-as-many-channels-as-rows-half_away",
+    ],
+    "garbage from convolutions": ["residual_network-fixed_point", "residual_network-qdq"],
+}
+
+
+@pytest.mark.parametrize("fault", CAUGHT_BY)
+def test_kit_fails_the_npu_for(fault, pytester, monkeypatch):
+    plant(monkeypatch, fault)
+    result = run(pytester, *(f"test_quantized[int8-{name}]" for name in CAUGHT_BY[fault]))
+    result.assert_outcomes(failed=len(CAUGHT_BY[fault]))
+    result.stdout.fnmatch_lines([f"*0 passed on the device*{len(CAUGHT_BY[fault])} failed*"])
+
+
+def test_rules_run_on_the_device(pytester, monkeypatch):
+    rules = [x for x in vars(Conformance) if x.startswith("test_")]
+    rules = [x for x in rules if not hasattr(getattr(Conformance, x), "pytestmark")]
+    plant(monkeypatch, "garbage from convolutions")
+    result = run(pytester, *rules)
+    result.assert_outcomes(failed=8)
+    result.stdout.fnmatch_lines(["*rules were tried on int8-residual_network-fixed_point*"])
+
+
+def test_own_cases_and_tolerances(pytester):
+    result = run(pytester, "test_own_case")
+    verdicts = {"random": "P", "declined": "F", "right": "P", "off": "F", "near": "P", "far": "F"}
+    result.stdout.re_match_lines([rf".*{name}\] {v}" for name, v in verdicts.items()])
+    result.stdout.fnmatch_lines(
+        [
+            "TestOwn on 'npu': of 6 case(s), 3 passed on the device, * 3 failed, 0 declined",
+            "  5 layer(s) of theirs ran on the device: 5 QuantizedElementwiseBinary",
+            "  2 case(s) had a tolerance from the class",
+        ]
+    )
+
+
+def test_run_in_which_nothing_reaches_the_device_fails(pytester):
+    result = run(pytester, "test_operator[Softmax-beta]")
+    assert result.ret == pytest.ExitCode.TESTS_FAILED
+    result.stdout.fnmatch_lines(["*1 declined", "*nothing ran on the device*"])
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: {"case_tolerances": {"int9-*": Tolerance(steps=1)}}, "matches no case"),
+        (lambda: {"case_tolerances": {"*": 1}}, "must be a Tolerance"),
+        (lambda: {"own_cases": [armlite.Network()]}, "list of armlite.testing.NetworkCase"),
+        (lambda: Tolerance(steps=-1), "a number from 0 up"),
+        (lambda: NetworkCase("a", armlite.Network(), inputs=[1]), "dict of arrays"),
+    ],
+)
+def test_mistake_in_the_additions_is_an_error(make, message):
+    with pytest.raises(armlite.ArmliteError, match=message):
+        type("Mistaken", (Conformance,), make())
