@@ -20,6 +20,7 @@ from armlite.backend.declarations import Capabilities, Device, Option, ProfileEv
 from armlite.backend.patterns import match_chains
 from armlite.backend.registry import hookimpl
 from armlite.backend.table import Fusion, Operator
+from armlite.backend.tuning import Tuning
 from armlite.backend.views import Failure, OptimizationViews, Substitution
 from armlite.files import replacing
 from armlite.graph.graph import Layer
@@ -78,6 +79,7 @@ __all__ = [
     "TensorHandle",
     "TensorInfo",
     "TooLarge",
+    "Tuning",
     "Varying",
     "ViewContext",
     "WorkloadContext",

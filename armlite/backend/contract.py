@@ -21,6 +21,7 @@ from armlite.backend.contexts import (
     WorkloadContext,
 )
 from armlite.backend.declarations import Capabilities, Device, Option, ProfileEvent
+from armlite.backend.tuning import Tuning
 from armlite.backend.views import OptimizationViews, PreCompiled
 from armlite.errors import ArmliteError, require
 from armlite.graph.op import Op
@@ -45,6 +46,8 @@ class Backend:
     priority: ClassVar[int] = 0
     """When the user names no backends, the higher comes first. That of "opencl" is 100."""
     options: ClassVar[Mapping[str, Option]] = {}
+    tuning: ClassVar[Tuning | None] = None
+    """With one, `armlite tune` works for this backend."""
 
     operators: table.OperatorTable = {}
     """Operator class, exact operator or test of the layer -> `run(op, *arrays)` or `Operator`."""

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, get_args
 
 from armlite.backend.contract import Backend
+from armlite.backend.declarations import Option
 from armlite.errors import listing, require
 
 
@@ -25,11 +26,7 @@ def check_options(backend: type[Backend], given: object, *, per_network: bool) -
         )
         if value is None and option.default is None:
             continue
-        types = (
-            option.type
-            if isinstance(option.type, tuple)
-            else get_args(option.type) or (option.type,)
-        )
+        types = types_of(option)
         accepted = (*types, int) if float in types else types
         stray_bool = isinstance(value, bool) and bool not in types and object not in types
         require(
@@ -42,6 +39,11 @@ def check_options(backend: type[Backend], given: object, *, per_network: bool) -
                 f"{subject} must be one of {listing(option.choices)}, not {value!r}",
             )
     return dict(given)
+
+
+def types_of(option: Option) -> tuple[type, ...]:
+    kind: Any = option.type
+    return kind if isinstance(kind, tuple) else get_args(kind) or (kind,)
 
 
 def with_defaults(backend: type[Backend], given: Mapping[str, Any]) -> dict[str, Any]:

@@ -43,6 +43,8 @@ class _Devices(Report):
             able = [name for name, value in vars(backend.capabilities).items() if value is True]
             yield text.line(f"  capabilities: {', '.join(able) or 'none'}")
             yield text.line(f"  types: {', '.join(map(str, backend.capabilities.dtypes))}")
+            if wholes := [kind.__name__ for kind in backend.capabilities.whole_operators]:
+                yield text.line(f"  whole operators: {', '.join(wholes)}")
             for option, summary in backend.options.items():
                 yield text.line(f"  option {option}: {summary}", "dim")
         for name, reason in self.unavailable.items():
@@ -58,7 +60,9 @@ def execute(options: argparse.Namespace) -> None:
             backends[name] = _Backend(
                 devices=list(devices),
                 capabilities=replace(
-                    backend.capabilities, dtypes=list(backend.capabilities.dtypes)
+                    backend.capabilities,
+                    dtypes=list(backend.capabilities.dtypes),
+                    whole_operators=list(backend.capabilities.whole_operators),
                 ),
                 options={
                     key: o.help + (f" ({', '.join(map(str, o.choices))})" if o.choices else "")

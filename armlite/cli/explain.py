@@ -7,7 +7,7 @@ from typing import Any
 
 from armlite.backend.registry import Registry
 from armlite.cli import flags, output
-from armlite.errors import blame, require
+from armlite.errors import ArmliteError, blame, require
 from armlite.insight import text
 from armlite.insight.explanation import explain
 from armlite.insight.report import backends_of
@@ -52,6 +52,8 @@ def _standing_in(options: argparse.Namespace, given: Mapping[str, Any]) -> dict[
     for flag in ("device", "tuning_file"):
         spelt = f"--{flag.replace('_', '-')}"
         require(getattr(options, flag) is None, f"{spelt} is about a real device; drop it or --for")
+    for name in set(given.get("opencl", ())) - {"target"}:
+        raise ArmliteError(f"--option opencl.{name} is about a real device; drop it or --for")
     require("opencl" in (options.backends or ["opencl"]), "--for needs opencl among the --backends")
     registry = Registry((), ())
     real: Any = registry.find("opencl")

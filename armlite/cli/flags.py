@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from armlite.backend.registry import Registry
+from armlite.cli import plugin_options
 from armlite.engine import is_engine
 from armlite.errors import ArmliteError, blame, listing, require
 from armlite.graph.tensor import Shape
@@ -91,6 +92,7 @@ def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--precision", choices=("float32", "float16"), help="(float32)")
     parser.add_argument("--device", help="an index from 'armlite devices', or part of a name")
     parser.add_argument("--target", help="the OpenCL schedules: mali, adreno, desktop or cpu")
+    plugin_options.add_flag(parser)
 
 
 def add_inputs(parser: argparse.ArgumentParser) -> None:
@@ -142,7 +144,9 @@ def load_keywords(options: argparse.Namespace, backends: Sequence[str] | None) -
         "constants": {
             n: _value(n, x) for n, x in _once_each("--constant", options.constant).items()
         },
-        "backend_options": _by_backend(backend_options(options), backends),
+        "backend_options": plugin_options.with_options(
+            _by_backend(backend_options(options), backends), options.option, backends
+        ),
     }
     chosen = {} if options.signature is None else {"signature": options.signature}
     return chosen | {name: value for name, value in keywords.items() if value}

@@ -23,7 +23,7 @@ _COMMANDS = {
     "bench": ("bench", "time a model's load and its runs"),
     "profile": ("profile", "time each kernel of a model"),
     "compare": ("compare", "find the first layer that differs from the reference"),
-    "tune": ("tune", "find the fastest OpenCL kernels for a model on this device"),
+    "tune": ("tune", "find the fastest kernels for a model on this device"),
     "build": ("build", "save a model as an engine, which loads without compiling"),
     "cache": ("cache", "show or clear the kernel cache"),
     "selftest": ("selftest.command", "check a device against the reference, and write a report"),

@@ -4,7 +4,7 @@ import argparse
 import logging
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,19 +12,21 @@ from typing import Any
 
 from rich.console import RenderableType
 
+from armlite.backend import Tuning, tuning
+from armlite.backend.options import check_options
 from armlite.backend.registry import Registry
 from armlite.cli import feeding, flags, output
-from armlite.errors import require
+from armlite.errors import ArmliteError, blame, listing, require, wrapped
 from armlite.insight import text
 from armlite.insight.benchmark import time_run
 from armlite.insight.progress import counted
 from armlite.insight.report import Report, UsedDevice, device_lines
 from armlite.insight.subject import layers_of, name_of, opened
 
-_BACKEND = "opencl"
+_BACKENDS = ("opencl", "reference")
 _RUNS = 20
 _FOR_A_MODEL = (
-    *("backends", "signature", "shape", "precision", "device", "target"),
+    *("signature", "shape", "precision", "device", "target", "option"),
     *("input", "mean", "scale", "seed", "level", "state", "constant"),
 )
 
@@ -38,7 +40,10 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--merge", type=Path, nargs="+", metavar="FILE", help="add these tuning files to the output"
     )
     parser.add_argument(
-        "--backends", type=flags.ids, metavar="ID,ID", help="in this order (opencl,reference)"
+        "--backends",
+        type=flags.ids,
+        metavar="ID,ID",
+        help="in this order; the first that can be is tuned (opencl,reference)",
     )
     flags.add_signature(parser)
     flags.add_shape(parser)
@@ -96,28 +101,52 @@ class _Tuning(Report):
         yield text.line(f"  file       {self.file}")
 
 
-def execute(options: argparse.Namespace) -> None:
+def _tunable(ids: Sequence[str], level: str) -> tuple[str, Tuning]:
+    """The first of those backends that has the hook."""
     registry = Registry((), ())
-    backend: Any = registry.find(_BACKEND)
-    require(
-        backend,
-        f"backend {_BACKEND!r} is not loaded: {registry.problems.get(_BACKEND, 'it is disabled')}",
-    )
-    path = options.output or backend._default_tuning_file()
+    for name in ids:
+        backend = registry.find(name)
+        if backend is None:
+            why = "it is disabled" if name in registry else f"there are {listing(registry.ids)}"
+            raise ArmliteError(
+                f"backend {name!r} is not loaded: {registry.problems.get(name, why)}"
+            )
+        if isinstance(backend.tuning, Tuning):
+            with blame(f"backend {name!r} cannot be tuned at the level {level!r}"):
+                check_options(backend, {"tuning": level}, per_network=True)
+            return name, backend.tuning
+    raise ArmliteError(f"none of the backends {listing(ids)} can be tuned")
+
+
+def execute(options: argparse.Namespace) -> None:
+    ids, level = options.backends or list(_BACKENDS), options.level or "normal"
+    backend, hook = _tunable(ids, level)
+    with blame(f"backend {backend!r} failed to name its tuning file"):
+        path: Any = options.output or hook.default_file()
+
+    def merge(sources: Sequence[Path]) -> int:
+        try:
+            return hook.merge(sources, path)
+        except ArmliteError:
+            raise
+        except Exception as error:
+            raise wrapped(f"backend {backend!r} failed to merge into {path}", error) from error
+
     require(path, "there is no home for the tuning file; give -o FILE, or set ARMLITE_CACHE_DIR")
     if options.merge:
         for name in _FOR_A_MODEL:
             require(not getattr(options, name), f"--merge tunes nothing, so it takes no --{name}")
         require(options.runs == _RUNS, "--merge times nothing, so it takes no --runs")
-        entries = backend._merge_tuning_files(options.merge, path)
+        entries = merge(options.merge)
         output.show(options, _Merge(file=path, entries=entries))
         return
     network = layers_of(options.model, "tune", {"signature": options.signature})
-    keywords = flags.load_keywords(options, options.backends or [_BACKEND, "reference"])
+    keywords = flags.load_keywords(options, ids)
     keywords.pop("signature", None)
-    require(_BACKEND in keywords["backends"], f"only {_BACKEND!r} is tuned, so --backends needs it")
-    backend._merge_tuning_files((), path)  # Shows a fault of the file before minutes are spent.
-    given = keywords.setdefault("backend_options", {}).setdefault(_BACKEND, {})
+    given = keywords.setdefault("backend_options", {}).setdefault(backend, {})
+    for name, flag in (("tuning", "--level"), ("tuning_file", "-o")):
+        require(name not in given, f"give {flag} in place of --option {backend}.{name}")
+    merge(())  # Shows a fault of the file before minutes are spent.
     given.update(tuning="off", tuning_file=path)
     with opened(network, feeding.feed(options), keywords) as untuned:
         runtime, start = untuned.model._runtime, time.perf_counter()
@@ -132,7 +161,7 @@ def execute(options: argparse.Namespace) -> None:
                 precision=options.precision or "float32",
                 state=keywords.get("state"),
                 constants=keywords.get("constants"),
-                backend_options={_BACKEND: {"tuning": options.level or "normal"}},
+                backend_options={backend: {"tuning": level}},
             )
             tuned = replace(untuned, model=runtime.load(optimized))
         seconds = time.perf_counter() - start
@@ -156,7 +185,7 @@ def execute(options: argparse.Namespace) -> None:
 @contextmanager
 def _results(options: argparse.Namespace, path: Path) -> Iterator[list[logging.LogRecord]]:
     """The tuner logs one record for each thing that it settles."""
-    logger, records = logging.getLogger("armlite.tuning"), []
+    logger, records = tuning.logger, []
 
     def divert(record: logging.LogRecord) -> bool:
         if hasattr(record, "changed"):

@@ -202,7 +202,7 @@ def test_run_gives_the_outputs_of_a_fresh_state(tmp_path):
         ("explain --html {}", "it is the model itself"),
         ("explain --kernels k", "generated no source"),
         ("compare", "nothing to compare"),
-        ("tune", "only 'opencl' is tuned"),
+        ("tune", "none of the backends 'reference' can be tuned"),
     ],
 )
 def test_mistake_is_one_clear_line(model, arguments, message, capsys):

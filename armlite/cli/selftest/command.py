@@ -12,7 +12,7 @@ from rich.console import Console, RenderableType
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from armlite.backend import Device
-from armlite.cli import flags, output
+from armlite.cli import flags, output, plugin_options
 from armlite.cli.selftest.cases import CASES, Outcome
 from armlite.cli.selftest.supervision import Worker, WorkerLostError
 from armlite.cli.selftest.ticket import Ticket
@@ -65,9 +65,16 @@ def execute(options: argparse.Namespace) -> None:
     require(set(others) <= {"reference"}, "the self-test takes one backend at a time")
     names = [name for name in CASES if options.word.lower() in name.lower()]
     require(names, f"no case has {options.word!r} in its name; try one such as 'conv2d'")
-    given = flags.backend_options(options)
+    by_flag = {backend: flags.backend_options(options)}
+    given = plugin_options.with_options(by_flag, options.option, [backend])[backend]
     Runtime(backend_options={backend: given}).close()  # Checks them, and starts no driver.
-    settings = {"backend": backend, "options": given, "precision": options.precision or "float32"}
+    settings = {
+        "backend": backend,
+        "options": by_flag[backend],
+        "precision": options.precision or "float32",
+    }
+    if options.option:  # As text, since the worker gets its settings as JSON.
+        settings["assignments"] = options.option
     ticket = Ticket(settings={**settings, "word": repr(options.word)}, cases=len(names))
     columns = (BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}", markup=False))
     console = Console(stderr=True)

@@ -14,6 +14,7 @@ import sys
 from dataclasses import asdict
 from typing import Any
 
+from armlite.cli.plugin_options import with_options
 from armlite.cli.selftest.cases import CASES, try_case
 from armlite.errors import ArmliteError, logger
 from armlite.runtime.runtime import Runtime
@@ -30,7 +31,7 @@ class _Warnings(logging.Handler):
         self.messages.append(record.getMessage())
 
 
-def main(backend: str, options: dict[str, Any], precision: str) -> None:
+def main(backend: str, options: dict[str, Any], precision: str, assignments: Any = ()) -> None:
     if sys.platform == "linux":  # One that hangs in the driver would not see its input end.
         ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, ctypes.c_ulong(signal.SIGKILL))
     # Drivers print, so the answers get the output stream to themselves.
@@ -44,7 +45,7 @@ def main(backend: str, options: dict[str, Any], precision: str) -> None:
         messages, warnings.messages = warnings.messages, []
         print(json.dumps({**fields, "warnings": messages}, default=str), file=answers, flush=True)
 
-    with Runtime(backend_options={backend: options}) as runtime:
+    with Runtime(backend_options=with_options({backend: options}, assignments, None)) as runtime:
         try:
             runtime._backends.require("reference")
             devices = runtime._backends.require(backend).devices

@@ -21,6 +21,7 @@ from armlite.backend import (
     PayloadContext,
     ProfileContext,
     ProfileEvent,
+    Tuning,
     WorkloadContext,
     warn,
 )
@@ -66,9 +67,8 @@ class OpenCLBackend(Backend):
             type=str | os.PathLike, per_network=True, saved=False, help="holds the winners"
         ),
     }
-    # For `armlite tune` and `armlite explain --for`, which cannot import a backend.
-    _default_tuning_file = staticmethod(files.default_path)
-    _merge_tuning_files = staticmethod(files.merge)
+    tuning = Tuning(merge=files.merge, default_file=files.default_path)
+    # For `armlite explain --for`, which cannot import a backend.
     _for_gpu = classmethod(offline.backend_for)
 
     def __init__(self, context: BackendContext) -> None:

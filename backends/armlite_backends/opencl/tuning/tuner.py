@@ -1,7 +1,6 @@
 """Giving a view the winners that are on file, after finding those that are missing."""
 
 import functools
-import logging
 import os
 from collections import Counter
 from collections.abc import Sequence
@@ -9,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from armlite import ArmliteError, ops
-from armlite.backend import BackendCache, OptimizeContext, warn
+from armlite.backend import BackendCache, OptimizeContext, Tuning, warn
 from armlite_backends.opencl.driver.features import features_of
 from armlite_backends.opencl.driver.stream import Stream
 from armlite_backends.opencl.lowering.setting import Setting
@@ -31,7 +30,6 @@ from armlite_backends.opencl.tuning.storage import race_storages
 from armlite_backends.opencl.tuning.subject import Subject, choices_of, spell
 
 # `armlite tune` prints what this one says at the level INFO.
-_logger = logging.getLogger("armlite.tuning")
 
 
 _CARRIED = "tuning"
@@ -262,9 +260,5 @@ class ViewTuner:
         news = document.of_one(self._scope, key, entry, result.before, result.after)
         self._file.add(self._scope, news)
         times = f"{result.before * 1e3:.3f} -> {result.after * 1e3:.3f} ms"
-        _logger.info(
-            "%s: %s",
-            what,
-            f"{times} with {spell(result.answers)}" if result.answers else "the defaults stay",
-            extra={"changed": bool(result.answers)},
-        )
+        outcome = f"{times} with {spell(result.answers)}" if result.answers else "the defaults stay"
+        Tuning.report(f"{what}: {outcome}", changed=bool(result.answers))
