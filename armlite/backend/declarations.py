@@ -77,7 +77,11 @@ class Device:
 
 @dataclass(frozen=True, kw_only=True)
 class ProfileEvent:
-    """One timed piece of work. The core fills in `backend` and the source `layers`."""
+    """One timed piece of work. The core fills in `backend`.
+
+    As `layers`, a backend gives names from `Layer.sources`, or none to mean them all. The user
+    gets the names that those layers have in the network.
+    """
 
     name: str
     seconds: float

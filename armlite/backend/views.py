@@ -74,3 +74,5 @@ class PreCompiled(Op):
     """It stands for one layer and kept that layer's inputs and outputs, in order."""
     multiply_adds: int = 0
     """Of the layers that it stands for, whose shapes are gone."""
+    _work: tuple[tuple[str, int], ...] = ()
+    """Those multiply-adds, by the name of the user's layer."""

@@ -32,7 +32,7 @@ class Network:
         self._aliases: dict[str, dict[str, str]] = {"input": {}, "output": {}}
         # What its file needs and no reader has, by the layer that needs it.
         self._unreadable: dict[Origin, str] = {}
-        self._watcher: Any = None  # Set on the copy that `debug` runs.
+        self._watcher: Any = None  # Set on the copy that `debug` or `compare` runs.
 
     @property
     def inputs(self) -> Mapping[str, TensorInfo]:

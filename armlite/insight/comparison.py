@@ -4,6 +4,7 @@ The tensors are read from the very kernels that a run uses. Making them outputs 
 fusions and float16 storage, and with those the fault that is being looked for.
 """
 
+import copy
 import math
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -13,16 +14,19 @@ from typing import Any
 import numpy as np
 from rich.console import RenderableType
 
+from armlite import ops
+from armlite.backend.views import PreCompiled
 from armlite.errors import ArmliteError, logger, require
 from armlite.graph.graph import Graph, Layer
 from armlite.graph.network import Network
 from armlite.graph.tensor import Array, Tensor
 from armlite.insight import text
-from armlite.insight.debugging import exposed
+from armlite.insight.moves import Move, moves, spell_moves
 from armlite.insight.report import Report, UsedDevice, backends_of, device_lines
 from armlite.insight.subject import Subject, layers_of, name_of, opened
 from armlite.optimizer.assign import Pin
 from armlite.optimizer.schedule import Step
+from armlite.optimizer.watching import KeepApart
 from armlite.readers import Source
 from armlite.runtime.program import Program
 
@@ -61,6 +65,8 @@ class Comparison(Report):
     first_divergence: Difference | None
     first_nan: Difference | None
     """The first to have a NaN or an infinity that the trusted tensor has not."""
+    moved: tuple[Move, ...] = ()
+    """The layers that went to another backend when their fused group was taken apart."""
 
     def __bool__(self) -> bool:
         return self.first_divergence is None
@@ -87,6 +93,8 @@ class Comparison(Report):
         yield text.line()
         yield text.table([*figures, "~output"], ([*_figures(d), d.tensor] for d in self.outputs))
         yield text.line()
+        for line in spell_moves(self.moved):
+            yield text.line(f"in the pass that took fused groups apart, {line}", "yellow")
         yield text.line(self._verdict(), "green" if self else "bold red")
         if self.first_nan is not None and self.first_nan is not self.first_divergence:
             yield text.line(f"the first NaN or infinity is in {_culprit(self.first_nan)}", "red")
@@ -103,6 +111,7 @@ def compare(
     """Check every tensor against the backends `against`, in float32. Takes the keywords of `load`.
 
     `tolerance` is the relative RMS error that a tensor may have: 1e-4, or 0.02 under float16.
+    Without it, a quantized operator that a backend runs whole must be exact.
     """
     require(
         tolerance is None or (isinstance(tolerance, int | float) and 0 <= tolerance < math.inf),
@@ -115,22 +124,55 @@ def compare(
     network = layers_of(source, "compare", keywords)
     with opened(network, inputs, keywords) as subject:
         result = replace(_compare(subject, network, against, tolerance), model=name_of(source))
-    first = result.first_divergence
-    if first is None or len(first.layers) < 2 or not network._layers.keys() >= {*first.layers}:
+        usual, first = subject.model._build.known, result.first_divergence
+        # Later layers can round a wrong step away, so these are always looked into.
+        programs = [
+            layer._origins
+            for made in subject.model._compiled
+            for layer in made.state.graph.layers
+            if _quantized_operators(layer) > 1
+        ]
+    fused = first.layers if first and len(first.layers) > 1 else ()
+    if not (fused or programs):
         return result
-    # They are fused. With their results as outputs, the fault may show in one of them.
-    apart = exposed(network, first.layers)
+    apart = copy.copy(network)
+    apart._watcher = KeepApart({*fused, *(x.name for origins in programs for x in origins)})
     with opened(apart, subject.inputs, subject.keywords) as subject:
-        closer = _compare(subject, apart, against, result.tolerance).first_divergence
-    if closer is None or not closer.layers or not set(closer.layers) < set(first.layers):
+        result = replace(result, moved=moves(usual, subject.model._build.known))
+        if not _differs(subject, against):
+            return result
+        second = _compare(subject, apart, against, tolerance)
+    closer = second.first_divergence
+    if first and not (closer and closer.layers):
+        return result
+    if programs and not (result.moved or (first and _comes_after(closer, first, second))):
+        return replace(second, model=result.model, outputs=result.outputs)
+    if closer is None or (first and not set(closer.layers) < set(first.layers)):
         return result
     nan = closer if closer.fault == _NOT_FINITE else result.first_nan
     return replace(result, first_divergence=closer, first_nan=nan)
 
 
+def _quantized_operators(layer: Layer) -> int:
+    parts = layer.op.replaced if isinstance(layer.op, PreCompiled) else [layer.op]
+    return sum(isinstance(op, ops.Quantized) for op in parts)
+
+
+def _differs(subject: Subject, against: Sequence[str]) -> bool:
+    """From the trusted side, which it does not if all its layers have moved there."""
+    return any(d.backend != against[0] or d.precision != "float32" for d in subject.devices)
+
+
+def _comes_after(closer: Difference | None, first: Difference, report: Comparison) -> bool:
+    """Then the fault of `first` has gone with its fusion, and `closer` is another one."""
+    order = {difference.tensor: index for index, difference in enumerate(report.tensors)}
+    return closer is None or order[closer.tensor] > order.get(first.tensor, len(order))
+
+
 def _compare(
     subject: Subject, network: Network, against: Sequence[str], tolerance: float | None
 ) -> Comparison:
+    is_strict = tolerance is None
     if tolerance is None:
         tolerance = max(_TOLERANCES[device.precision] for device in subject.devices)
     runtime = subject.model._runtime
@@ -152,7 +194,7 @@ def _compare(
         )
         # Whole runs come first, or what the steps leave in memory could hide a fault of theirs.
         got, expected = (side.model.run(subject.inputs) for side in (subject, trusted))
-        tensors = _differences(_tapped(subject)[0], *_tapped(trusted), tolerance)
+        tensors = _differences(_tapped(subject)[0], *_tapped(trusted), tolerance, is_strict)
         outputs = tuple(_difference(name, got[name], expected[name], tolerance) for name in got)
         return Comparison(
             model=subject.name,
@@ -222,19 +264,21 @@ def _differences(
     trusted: Sequence[_Tap],
     producers: Mapping[Tensor, Layer],
     tolerance: float,
+    is_strict: bool,
 ) -> tuple[Difference, ...]:
     """Both sides have been through the same rewrites, so their tensors have the same names.
 
-    Of a loop's passes, a tensor has the first that diverges, or else the worst.
+    Of a loop's passes, a tensor has the first that diverges, or else the worst. If `is_strict`,
+    a whole quantized operator has no tolerance while all integers before it have been exact.
     """
     waiting: dict[object, deque[tuple[int, _Tap]]] = defaultdict(deque)
     for position, tap in enumerate(trusted):
         waiting[tap.key].append((position, tap))
     pairs: dict[int, tuple[_Tap, _Tap]] = {}
     for tap in taps:
-        sources = {source.name for source in tap.layer.sources}
+        origins = set(tap.layer._origins)
         for index, (position, twin) in enumerate(waiting[tap.key]):
-            if any(source.name in sources for source in twin.layer.sources):
+            if not origins.isdisjoint(twin.layer._origins):
                 pairs[position] = tap, twin
                 del waiting[tap.key][index]
                 break
@@ -245,6 +289,12 @@ def _differences(
         if old and old.fault:
             continue
         new = _difference(twin.tensor.name, tap.values, twin.values, tolerance)
+        if new.max_error and twin.values.dtype.kind != "f":
+            if is_strict and not new.fault and _quantized_operators(tap.layer):
+                wrong = np.count_nonzero(tap.values != twin.values)
+                fault = f"{wrong} of its {tap.values.size} integers differ, by up to"
+                new = replace(new, fault=f"{fault} {new.max_error:g}")
+            is_strict = False
         if not old or new.fault or new.relative_error > old.relative_error:
             if new.fault:  # So that the faults are in the order in which they came.
                 found.pop(twin.tensor, None)

@@ -1,16 +1,25 @@
-"""A callback for the tensors inside a model."""
+"""A callback for the tensors inside a model.
+
+A result that is shown is an extra output. One from inside a whole operator or a claim would break
+that up, so such results come from a second run, which the others do not depend on.
+"""
 
 import copy
-from collections.abc import Callable, Collection
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from armlite.errors import require
 from armlite.graph.graph import Layer
 from armlite.graph.network import Network
 from armlite.graph.tensor import Array
-from armlite.insight.subject import layers_of, opened
+from armlite.insight.moves import Move, moves, spell_moves, spell_names
+from armlite.insight.subject import layers_of, opened, surveyed
+from armlite.ops.whole import Whole
+from armlite.optimizer.assign import Assignment
 from armlite.readers import Source
+from armlite.reporting import Reporting, warn
 
 
 def debug(
@@ -25,6 +34,7 @@ def debug(
 
     The arrays have the layout and type that the model gives them. `layers` names the layers to
     show; by default it is all that depend on an input. A layer in a loop is shown for each pass.
+    A warning names each layer that is left out, or that ran on another backend than usual.
     Takes the keywords of `load`.
     """
     require(callable(callback), f"callback must be a function, not {callback!r}")
@@ -33,36 +43,115 @@ def debug(
         f"layers must be a list of names, not {layers!r}",
     )
     network = layers_of(source, "debug", keywords)
+    with surveyed(network, keywords) as survey:
+        usual, ids = survey.obstacles.states, [x.id for x in survey.recipe.candidates]
+    inside = {name for state in usual for name in _inside_units(state)}
+    if all(len(state.backends) == len(state.graph.layers) for state in usual):
+        # The given backends may be unable to do what only the showing needs, such as a Dequantize.
+        keywords["backends"] = [*ids, "reference"] if inside else keywords.get("backends")
     live = {layer.name for layer in network._graph().pruned().layers}
-    shown = exposed(network, [name for name in layers or () if name not in live])
-    shown._watcher = watcher = _Watcher({*_computed(network)} if layers is None else None, layers)
-    with opened(shown, inputs, keywords) as subject:
-        for name in layers or ():
-            require(name in watcher.seen, f"network.layers has no layer {name!r}")
-        results = subject.model.run(subject.inputs)
-    for name, value in watcher.values:
+    shown = _exposed(network, [name for name in layers or () if name not in live])
+    computed = {*_computed(network)} if layers is None else None
+
+    def run(watcher: _Watcher) -> tuple[dict[str, Array], tuple[Move, ...]]:
+        shown._watcher = watcher
+        with opened(shown, inputs, keywords) as subject:
+            for name in layers or ():
+                require(name in watcher.seen, f"network.layers has no layer {name!r}")
+            return subject.model.run(subject.inputs), moves(usual, subject.model._build.known)
+
+    outer = _Watcher(computed, layers, inside)
+    (results, moved), values, left_out = run(outer), outer.values, list[str]()
+    if outer.passed_over:
+        _, apart = run(every := _Watcher(computed, layers, ()))
+        strays = {move.layer: move for move in apart if move.layer in outer.passed_over}
+        if layers is None:
+            left_out = list(strays)
+        else:
+            moved += tuple(strays.values())
+        values = list(_merged(values, every.values, outer.passed_over - {*left_out}))
+    with Reporting(keywords.get("error_recorder"), "debug"):
+        _warn(moved, left_out)
+    for _, name, value in values:
         callback(name, value)
     return {name: results[name] for name in network.outputs if name in results}
+
+
+def _warn(moved: Sequence[Move], left_out: Sequence[str]) -> None:
+    for line in spell_moves(moved):
+        warn("debug", f"to show the results, {line}")
+    if left_out:
+        warn(
+            "debug",
+            f"layer {spell_names(left_out)} is not shown: its result stays inside an operator "
+            "that the backend runs whole. Name it in layers= to see another backend's result",
+            layer=left_out[0],
+        )
+
+
+class _Shown(NamedTuple):
+    layer: str
+    name: str
+    value: Array
 
 
 @dataclass
 class _Watcher:
     computed: Collection[str] | None
     named: Collection[str] | None
+    unwanted: Collection[str]
+    apart: Collection[str] = ()
     seen: set[str] = field(default_factory=set)
-    values: list[tuple[str, Array]] = field(default_factory=list)
+    passed_over: set[str] = field(default_factory=set)
+    values: list[_Shown] = field(default_factory=list)
 
     def wants(self, layer: Layer, *, is_inner: bool, is_constant: bool) -> bool:
         self.seen.add(layer.name)
         if self.computed is None:
-            return layer.name in (self.named or ())
-        return not is_constant if is_inner else layer.name in self.computed
+            wanted = layer.name in (self.named or ())
+        else:
+            wanted = not is_constant if is_inner else layer.name in self.computed
+        if wanted and layer.name in self.unwanted:
+            self.passed_over.add(layer.name)
+            return False
+        return wanted
 
-    def show(self, name: str, value: Array) -> None:
-        self.values.append((name, value))
+    def show(self, layer: str, name: str, value: Array) -> None:
+        self.values.append(_Shown(layer, name, value))
 
 
-def exposed(network: Network, layers: Collection[str]) -> Network:
+def _inside_units(state: Assignment) -> Iterator[str]:
+    """The source layers that are in a whole operator or a claim, and give none of its outputs."""
+    units: dict[Hashable, list[Layer]] = defaultdict(list)
+    for layer in state.graph.layers:
+        if layer in state.claims or isinstance(layer.op, Whole):
+            units[state.claims.get(layer, layer)].append(layer)
+    for unit in units.values():
+        last = {
+            layer.sources[-1]._source_name
+            for layer in unit
+            for y in layer.outputs
+            if y in state.graph.output_tensors or not {*state.graph.readers(y)} <= {*unit}
+        }
+        yield from {origin.name for layer in unit for origin in layer._origins} - last
+
+
+def _merged(
+    outer: Sequence[_Shown], every: Sequence[_Shown], inner: Collection[str]
+) -> Iterator[_Shown]:
+    """`outer`, with the results of the layers `inner` where they come in `every`."""
+    waiting: dict[str, deque[_Shown]] = defaultdict(deque)
+    for shown in outer:
+        waiting[shown.name].append(shown)
+    for shown in every:
+        if shown.layer in inner:
+            yield shown
+        elif waiting[shown.name]:
+            yield waiting[shown.name].popleft()
+    yield from (shown for left in waiting.values() for shown in left)
+
+
+def _exposed(network: Network, layers: Collection[str]) -> Network:
     """A copy with further outputs: the results of those of `layers` that are in no subgraph."""
     twin, wanted = copy.copy(network), set(layers)
     twin._outputs = dict(network.outputs)

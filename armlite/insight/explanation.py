@@ -19,9 +19,9 @@ from armlite.insight.subject import (
     Model,
     Subject,
     name_of,
-    named_shapes,
     opened,
     parse,
+    surveyed,
     used_devices,
 )
 from armlite.optimizer.assign import Assignment
@@ -31,8 +31,6 @@ from armlite.optimizer.specialization import Placement
 from armlite.optimizer.support import report_of
 from armlite.runtime.arena import MemoryReport
 from armlite.runtime.context import ExecutionContext
-from armlite.runtime.runtime import Runtime
-from armlite.runtime.shortcut import by_stage
 from armlite.runtime.values import RunValue
 
 
@@ -87,6 +85,11 @@ class Explanation(Report):
             f"{text.count(fused, 'fused group')} and {text.count(kinds['copy'], 'copy', 'copies')}"
         )
 
+    def _work(self, backend: str) -> str:
+        total = sum(node.multiply_adds for node in self.nodes)
+        own = sum(node.multiply_adds for node in self.nodes if node.backend == backend)
+        return f"{own:,} of {total:,} multiply-adds ({own / total:.1%})" if total else ""
+
     def _gist(self) -> str:
         return f"of {self.model} on {backends_of(self.devices)}: {self._summary()}"
 
@@ -100,6 +103,8 @@ class Explanation(Report):
             listed = ", ".join(f"{count} {op}" for op, count in counts.most_common())
             yield from device_lines([device])
             yield text.line(f"  {counts.total()} of {len(self.placement)} layers: {listed}")
+            if work := self._work(device.backend):
+                yield text.line(f"  {work}")
         for refusal in self.refusals:
             names = abridged([repr(name) for name in refusal.layers], 3)
             yield text.line(
@@ -188,9 +193,7 @@ def _loaded_flow(subject: Subject, context: ExecutionContext) -> tuple[Flow, tup
 
 
 def _of_obstacles(name: str, network: Network, keywords: Mapping[str, Any]) -> Explanation:
-    for_runtime, for_optimize, _ = by_stage({**keywords, "shapes": named_shapes(network, keywords)})
-    with Runtime(**{**for_runtime, "error_recorder": lambda record: None}) as runtime:
-        survey = runtime._survey(network, **for_optimize)
+    with surveyed(network, keywords) as survey:
         report = report_of(survey)
         devices = used_devices(survey.recipe.candidates, report.placement)
     flow = Flow(

@@ -10,6 +10,7 @@ from armlite.backend.views import PreCompiled
 from armlite.errors import blame, require
 from armlite.graph.graph import Computed, Graph, Hidden, Layer, Origin, State
 from armlite.graph.tensor import Tensor, TensorInfo
+from armlite.ops.work import count_multiply_adds
 from armlite.optimizer.obstacles import Part
 from armlite.optimizer.schedule import Slot, Step
 from armlite.optimizer.segment import Carried, Result, Routine, Segment
@@ -38,6 +39,7 @@ class Node:
     types: tuple[str, ...]
     """Of the tensors that it gives, with their shapes."""
     kernels: tuple[str, ...] = ()
+    multiply_adds: int = 0
     inside: tuple[str, ...] = ()
     """The branches and loops around it, from the outermost."""
 
@@ -58,7 +60,10 @@ def operators_of(layer: Layer) -> tuple[str, ...]:
 
     An elementwise family goes by its kind, as "add" or "relu".
     """
-    names = []
+    names, run = [], layer.op.replaced if isinstance(layer.op, PreCompiled) else (layer.op,)
+    # The sources of a QDQ pattern are float operators.
+    quantized = {type(op.operator) for op in run if isinstance(op, ops.Quantized)}
+    quantized -= set(map(type, run))
     for origin in layer._origins:
         parts = [source.op for source in layer.sources if source._origins[0] == origin]
         working = [op for op in parts if not isinstance(op, ops.Reshape | ops.Transpose)] or parts[
@@ -68,8 +73,15 @@ def operators_of(layer: Layer) -> tuple[str, ...]:
         if op.name != origin.op and len(working) > 1:
             names.append(origin.op)
         else:
-            names.append(str(getattr(op, "kind", op.name) if op.elementwise else op.name))
+            op = op.operator if isinstance(op, ops.Quantized) else op
+            whole = "Quantized " * (type(op) in quantized)
+            names.append(whole + str(getattr(op, "kind", op.name) if op.elementwise else op.name))
     return tuple(names)
+
+
+def multiply_adds_of(layer: Layer) -> int:
+    op = layer.op
+    return op.multiply_adds if isinstance(op, PreCompiled) else count_multiply_adds(layer)
 
 
 class Flow:
@@ -96,7 +108,7 @@ class Flow:
         self._inside: tuple[str, ...] = ()
         self._outputs: dict[str, Tensor] = {}
         self._turns: dict[Step, int] = {}
-        self._resolve: Callable[[TensorInfo], TensorInfo] = lambda info: info
+        self._resolve: Callable[[Any], Any] = lambda info: info
 
     def add(self, part: Part, loaded: LoadedSegment | None = None) -> None:
         """Without `loaded`, it has no steps. Each output comes straight after what gives it."""
@@ -226,6 +238,7 @@ class Flow:
             layers=tuple(origin.name for origin in layer._origins),
             ops=operators_of(layer),
             tensors=tuple(tensor.name for tensor in layer.outputs),
+            multiply_adds=int(self._resolve(multiply_adds_of(layer))) if step else 0,
             kernels=self._kernels(layer, backend) if step else (),
             inside=(*self._inside, *layer._origins[0].owners),
         )

@@ -14,11 +14,10 @@ from armlite.backend import ProfileEvent
 from armlite.backend.views import PreCompiled
 from armlite.insight import text
 from armlite.insight.benchmark import require_runs
-from armlite.insight.flow import operators_of
+from armlite.insight.flow import multiply_adds_of, operators_of
 from armlite.insight.progress import counted
 from armlite.insight.report import Report, UsedDevice, backends_of, device_lines
 from armlite.insight.subject import Model, opened
-from armlite.ops.work import count_multiply_adds
 from armlite.optimizer.schedule import Step
 from armlite.runtime.program import Program
 
@@ -29,7 +28,7 @@ _DIGEST = re.compile(r"(_[0-9a-f]{4})[0-9a-f]{12,}$")  # Its start is enough to 
 class Kernel:
     """One launch in each run, or the sum of those in a loop's passes.
 
-    Where layers take several kernels, the work and the rates are of them all.
+    Where the same layers take several kernels, the work and the rates are of them all.
     """
 
     name: str
@@ -44,7 +43,7 @@ class Kernel:
     flops: int
     """Two for each multiply-add that the shapes of convolutions and matrix products call for."""
     nbytes: int
-    """Of its inputs, weights and outputs, each counted once."""
+    """Of its inputs, weights and outputs, each counted once. 0 for only a part of a step."""
     gflops_per_second: float | None
     gigabytes_per_second: float | None
 
@@ -143,14 +142,17 @@ class _Done(NamedTuple):
 
     step: Step
     events: list[ProfileEvent]
-    flops: int
-    nbytes: int
+    work: dict[tuple[str, ...], tuple[int, int]]
+    """The operations and bytes, for the layers of each event."""
 
     @classmethod
     def of(cls, program: Program, step: Step, events: list[ProfileEvent]) -> "_Done":
-        nbytes = sum(slot.storage.nbytes for slot in {*step.inputs, *step.outputs})
-        work = 2 * _multiply_adds(step), nbytes
-        return cls(step, events, *map(int, program.sizes.resolve(work) if program.sizes else work))
+        work = {}
+        for layers in {event.layers for event in events}:
+            pair = _work(step, layers)
+            flops, nbytes = program.sizes.resolve(pair) if program.sizes else pair
+            work[layers] = int(flops), int(nbytes)
+        return cls(step, events, work)
 
     @property
     def key(self) -> Hashable:
@@ -181,35 +183,39 @@ def profile(source: Model, inputs: Any = None, *, runs: int = 10, **keywords: An
 
 
 def _kernels(runs: Sequence[Sequence[_Done]]) -> tuple[Kernel, ...]:
-    samples: dict[tuple[Hashable, int, str], list[float]] = defaultdict(lambda: [0.0] * len(runs))
-    work: dict[Hashable, list[tuple[int, int]]] = defaultdict(lambda: [(0, 0)] * len(runs))
-    calls, steps = Counter[Hashable](), dict[Hashable, Step]()
+    Part = tuple[Hashable, tuple[str, ...]]  # A step, and the layers of some of its events.
+    samples: dict[tuple[Part, int, str], list[float]] = defaultdict(lambda: [0.0] * len(runs))
+    work: dict[Part, list[tuple[int, int]]] = defaultdict(lambda: [(0, 0)] * len(runs))
+    calls, operators = Counter[Hashable](), dict[Hashable, dict[str, str]]()
     for number, run in enumerate(runs):
         for done in run:
             key = done.key
-            steps[key], (flops, nbytes) = done.step, work[key][number]
-            work[key][number] = flops + done.flops, nbytes + done.nbytes
+            if key not in operators:
+                operators[key] = _operators_by_layer(done.step)
+            for layers, (flops, nbytes) in done.work.items():
+                so_far = work[key, layers][number]
+                work[key, layers][number] = so_far[0] + flops, so_far[1] + nbytes
             for position, event in enumerate(done.events):
-                samples[key, position, event.name][number] += event.seconds
-                calls[key, position, event.name] += 1
-    of_step: dict[Hashable, float] = defaultdict(float)
-    for (key, _, _), seconds in samples.items():
-        of_step[key] += statistics.median(seconds)
-    kernels, total = [], sum(of_step.values())
-    for (key, position, name), seconds in samples.items():
-        step, (flops, nbytes) = steps[key], sorted(work[key])[len(runs) // 2]
-        origins = step.layer._origins if step.layer else ()
+                samples[(key, event.layers), position, event.name][number] += event.seconds
+                calls[(key, event.layers), position, event.name] += 1
+    backends = {done.key: done.step.backend for run in runs for done in run}
+    of_part: dict[Part, float] = defaultdict(float)
+    for (part, _, _), seconds in samples.items():
+        of_part[part] += statistics.median(seconds)
+    kernels, total = [], sum(of_part.values())
+    for (part, position, name), seconds in samples.items():
+        (key, layers), (flops, nbytes) = part, sorted(work[part])[len(runs) // 2]
         flop_rate, byte_rate = (
-            amount / of_step[key] / 1e9 if amount and of_step[key] else None
+            amount / of_part[part] / 1e9 if amount and of_part[part] else None
             for amount in (flops, nbytes)
         )
         kernels.append(
             Kernel(
                 name=name,
-                backend=step.backend,
-                layers=tuple(origin.name for origin in origins),
-                ops=operators_of(step.layer) if step.layer else (),
-                calls=calls[key, position, name],
+                backend=backends[key],
+                layers=layers,
+                ops=tuple(operators[key][layer] for layer in layers),
+                calls=calls[part, position, name],
                 median_seconds=statistics.median(seconds),
                 min_seconds=min(seconds),
                 max_seconds=max(seconds),
@@ -223,11 +229,19 @@ def _kernels(runs: Sequence[Sequence[_Done]]) -> tuple[Kernel, ...]:
     return tuple(kernels)
 
 
-def _multiply_adds(step: Step) -> int:
+def _work(step: Step, layers: Sequence[str]) -> tuple[int, int]:
+    """The operations and bytes of those layers of the step. Only a whole step's bytes are known."""
+    layer = step.layer
+    if layer and isinstance(layer.op, PreCompiled) and {*layers} < {x.name for x in layer._origins}:
+        return 2 * sum(count for name, count in layer.op._work if name in layers), 0
+    nbytes = sum(slot.storage.nbytes for slot in {*step.inputs, *step.outputs})
+    return 2 * multiply_adds_of(layer) if layer else 0, nbytes
+
+
+def _operators_by_layer(step: Step) -> dict[str, str]:
     if step.layer is None:
-        return 0
-    op = step.layer.op
-    return op.multiply_adds if isinstance(op, PreCompiled) else count_multiply_adds(step.layer)
+        return {}
+    return dict(zip((x.name for x in step.layer._origins), operators_of(step.layer), strict=True))
 
 
 def _operators(kernel: Kernel) -> str:

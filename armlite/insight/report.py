@@ -36,6 +36,8 @@ class Report:
 
 
 def as_data(value: Any) -> Any:
+    if isinstance(value, type):
+        return value.__name__
     if dataclasses.is_dataclass(value):
         names = (field.name for field in dataclasses.fields(value))
         return {name: as_data(getattr(value, name)) for name in names if not name.startswith("_")}

@@ -24,12 +24,14 @@ from armlite.optimizer.port_options import check_constants, check_state, with_co
 from armlite.optimizer.schedule import Step
 from armlite.optimizer.shapes import ShapeRules, Shapes
 from armlite.optimizer.specialization import Placement
+from armlite.optimizer.survey import Survey
 from armlite.readers import Source
 from armlite.runtime.context import ExecutionContext
 from armlite.runtime.loaded import LoadedNetwork
 from armlite.runtime.program import Program
+from armlite.runtime.runtime import Runtime
 from armlite.runtime.segments import LoadedSegment
-from armlite.runtime.shortcut import load_demanding, network_or_engine
+from armlite.runtime.shortcut import by_stage, load_demanding, network_or_engine
 from armlite.runtime.state import first_shapes
 from armlite.runtime.values import RunValue
 
@@ -149,6 +151,14 @@ def loaded(source: Model, keywords: Mapping[str, Any]) -> Iterator[LoadedNetwork
     demanded = [backend for backend in configured if not chosen or backend in chosen]
     with load_demanding(demanded, source, dict(keywords)) as model:
         yield model
+
+
+@contextmanager
+def surveyed(network: Network, keywords: Mapping[str, Any]) -> Iterator[Survey]:
+    """Where `load` would put the layers. Nothing is compiled, and the load gives the warnings."""
+    for_runtime, for_optimize, _ = by_stage({**keywords, "shapes": named_shapes(network, keywords)})
+    with Runtime(**{**for_runtime, "error_recorder": lambda record: None}) as runtime:
+        yield runtime._survey(network, **for_optimize)
 
 
 def name_of(source: Model) -> str:

@@ -3,12 +3,22 @@
 import math
 
 from armlite.graph.graph import Layer
+from armlite.graph.symbols import Size
 from armlite.ops.attention import Attention
 from armlite.ops.convolution import Conv2d, DepthwiseConv2d, TransposeConv2d
 from armlite.ops.linear import BatchMatMul, FullyConnected
 from armlite.ops.packed import PackedFullyConnected
-from armlite.ops.quantized import Quantized
+from armlite.ops.quantized import PRODUCTS, Quantized
 from armlite.ops.recurrent import Lstm
+
+
+def work_by_source(layer: Layer) -> tuple[tuple[str, int], ...]:
+    """Its multiply-adds, if any, under the name of the user's layer that calls for them."""
+    count = count_multiply_adds(layer)
+    if not isinstance(count, Size) and not (count := int(count)):
+        return ()
+    main = next((x for x in layer.sources if isinstance(x.op, (Quantized, *PRODUCTS))), layer)
+    return ((main._source_name, count),)
 
 
 def count_multiply_adds(layer: Layer) -> int:

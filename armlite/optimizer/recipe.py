@@ -18,7 +18,7 @@ from armlite.optimizer.shapes import ShapeRules
 from armlite.optimizer.specialization import Specialization
 from armlite.optimizer.substitute import assign_and_substitute
 from armlite.optimizer.tracer import Marks, Sizing, Tracer
-from armlite.optimizer.watching import Watcher, WatchingTracer
+from armlite.optimizer.watching import Watcher, WatchingTracer, kept_apart
 from armlite.optimizer.whole_quantized import gather_quantized
 
 _MOST_TRACES = 3
@@ -98,6 +98,8 @@ class Recipe:
         state = self.prepare(site, graph)
         if tracer.refused:
             Obstacles().add(tracer, segment, state, candidates).require_none(candidates)
+        if self.watcher and self.watcher.apart:
+            state = kept_apart(state, self.watcher.apart, candidates, self.evaluate, self.memo)
         specialization = None
         if graph.outputs or segment.is_whole:
             state = assign_and_substitute(state, candidates, self.evaluate, self.memo)

@@ -8,10 +8,9 @@ from armlite.backend.views import PreCompiled
 from armlite.errors import abridged, blame
 from armlite.graph.emitter import Evaluator, Memo
 from armlite.graph.graph import Layer, sources_of
-from armlite.graph.symbols import Size
 from armlite.graph.tensor import Tensor, TensorInfo
 from armlite.graph.view import SubgraphView
-from armlite.ops.work import count_multiply_adds
+from armlite.ops.work import work_by_source
 from armlite.optimizer.assign import Assignment
 from armlite.optimizer.candidate import Candidate
 from armlite.optimizer.offer import assign
@@ -120,14 +119,15 @@ def _precompiled(view: SubgraphView, substitution: Substitution) -> Layer:
     inputs = tuple(part.inputs if substitution.inputs is None else substitution.inputs)
     outputs = tuple(part.outputs if substitution.outputs is None else substitution.outputs)
     first, *others = part.layers
-    work = sum(map(count_multiply_adds, part.layers))
+    work = tuple(entry for layer in part.layers for entry in work_by_source(layer))
     op = PreCompiled(
         payload=substitution.payload,
         replaced=tuple(layer.op for layer in part.layers),
         scratch=tuple(substitution.scratch),
         in_place=bool(substitution.in_place),
         same_tensors=not others and (inputs, outputs) == (first.inputs, first.outputs),
-        multiply_adds=work if isinstance(work, Size) else int(work),
+        multiply_adds=sum(count for _, count in work),
+        _work=work,
     )
     return Layer(first.name, op, inputs, outputs, sources_of(part.layers))
 

@@ -1,21 +1,70 @@
-"""A tracer that makes the results of layers visible, in branches and loops too."""
+"""Making the results of layers visible, in branches and loops too."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol
 
+from armlite.graph.emitter import Evaluator, Memo
 from armlite.graph.graph import Layer, Watched
 from armlite.graph.host import TensorSequence
 from armlite.graph.tensor import Array, Tensor
+from armlite.optimizer.assign import Assignment
+from armlite.optimizer.candidate import Candidate
+from armlite.optimizer.offer import offer
 from armlite.optimizer.tracer import Tracer
 
 
 class Watcher(Protocol):
+    apart: Collection[str]
+    """The source layers whose results must reach memory, in whatever form they have by then."""
+
     def wants(self, layer: Layer, *, is_inner: bool, is_constant: bool) -> bool:
         """Asked of each source layer that is traced. An inner one is in a branch or a loop."""
 
-    def show(self, name: str, value: Array) -> None:
-        """Called in a run, with the name of the layer's result."""
+    def show(self, layer: str, name: str, value: Array) -> None:
+        """Called in a run, with the names of the layer and of its result."""
+
+
+@dataclass
+class KeepApart:
+    """A watcher that is shown nothing, for a caller that reads the tensors between steps."""
+
+    apart: Collection[str]
+
+    def wants(self, layer: Layer, *, is_inner: bool, is_constant: bool) -> bool:
+        return False
+
+    def show(self, layer: str, name: str, value: Array) -> None:
+        pass
+
+
+def kept_apart(
+    state: Assignment,
+    names: Collection[str],
+    candidates: Sequence[Candidate],
+    evaluate: Evaluator,
+    memo: Memo,
+) -> Assignment:
+    """With the results of those source layers as outputs, but for what is inside a whole operator,
+    a rewrite or a claim. A trial assignment shows which tensors the backends leave in place."""
+    trial, outputs = offer(state, candidates, evaluate, memo), dict(state.graph.outputs)
+
+    def is_between(layer: Layer, reader: Layer) -> bool:
+        claims = trial.claims
+        is_apart = claims.get(layer, layer) is not claims.get(reader, reader)
+        return is_apart and not {*reader._origins} <= {*layer._origins}
+
+    for tensor, layer in trial.graph.producers.items():
+        if (
+            tensor in state.graph.producers
+            and tensor not in state.graph.output_tensors
+            and not tensor.info.data_dependent
+            and any(origin.name in names for origin in layer._origins)
+            and any(is_between(layer, reader) for reader in trial.graph.readers(tensor))
+        ):
+            outputs[Watched(len(outputs), lambda value: None)] = tensor
+    return replace(state, graph=replace(state.graph, outputs=outputs))
 
 
 class WatchingTracer(Tracer):
@@ -34,7 +83,7 @@ class WatchingTracer(Tracer):
             old, is_inner=bool(around), is_constant=is_constant
         ):
             for source, tensor in zip(old.outputs, results, strict=True):
-                show: Callable[[Array], None] = partial(self._watcher.show, source.name)
+                show: Callable[[Array], None] = partial(self._watcher.show, old.name, source.name)
                 if not isinstance(tensor, TensorSequence):
                     self._hidden_outputs[Watched(len(self._hidden_outputs), show)] = tensor
         return results

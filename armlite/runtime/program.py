@@ -19,6 +19,7 @@ from armlite.backend import (
 from armlite.backend.contexts import Workload
 from armlite.backend.views import PreCompiled
 from armlite.errors import blame, require, wrapped
+from armlite.graph.graph import Layer
 from armlite.graph.symbols import SizeValues, traced
 from armlite.memory.manager import Location
 from armlite.optimizer.candidate import Candidate
@@ -40,6 +41,15 @@ class _Action:
         if self.step.layer is None:
             return f"copying tensor {self.step.inputs[0].tensor.name!r}"
         return f"running layer {self.step.layer}" + (" and those after it" if self.joined else "")
+
+
+def _named(layer: Layer | None, given: Sequence[str]) -> tuple[str, ...]:
+    """The user's names for those of the layer's sources, or for all if none is given."""
+    require(not isinstance(given, str), f"an event's layers must be a list, not {given!r}")
+    names = {source.name: source._source_name for source in layer.sources} if layer else {}
+    for name in given:
+        require(name in names, f"an event has the layer {name!r}, which is not in layer.sources")
+    return tuple(dict.fromkeys(names[name] for name in given or names))
 
 
 class Program:
@@ -113,8 +123,17 @@ class Program:
                 else:
                     context = ProfileContext(layer=layer, workload=action.run)
                     found = list(self._candidates[action.backend].backend.profile(context))
-                names = tuple(origin.name for origin in layer._origins) if layer else ()
-                events = [replace(e, backend=action.backend, layers=names) for e in found]
+                # API 1.0 ignored the layers that a backend gave.
+                keeps = bool(layer) and self._candidates[action.backend].backend.api_version >= (
+                    1,
+                    1,
+                )
+                events = [
+                    replace(
+                        e, backend=action.backend, layers=_named(layer, e.layers if keeps else ())
+                    )
+                    for e in found
+                ]
             if action.step is not None:
                 yield action.step, events
 
