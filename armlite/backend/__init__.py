@@ -20,6 +20,7 @@ from armlite.backend.declarations import Capabilities, Device, Option, ProfileEv
 from armlite.backend.patterns import match_chains
 from armlite.backend.registry import hookimpl
 from armlite.backend.table import Fusion, Operator
+from armlite.backend.tuning import Tuning
 from armlite.backend.views import Failure, OptimizationViews, Substitution
 from armlite.files import replacing
 from armlite.graph.graph import Layer
@@ -28,7 +29,7 @@ from armlite.graph.symbols import Size, SizeValues
 from armlite.graph.tensor import Tensor, TensorInfo
 from armlite.graph.varying import Varying
 from armlite.graph.view import SubgraphView
-from armlite.memory.blocks import Block, Extent, MemorySource
+from armlite.memory.blocks import Block, DeviceArray, Extent, MemorySource
 from armlite.memory.dmabuf import DmaBufMapping
 from armlite.memory.handles import HandleContext, HandleFactory, Memory, Storage, TensorHandle
 from armlite.memory.host import HostFactory
@@ -45,6 +46,7 @@ __all__ = [
     "Claim",
     "CustomOperatorContext",
     "Device",
+    "DeviceArray",
     "DmaBufMapping",
     "Extent",
     "Failure",
@@ -77,6 +79,7 @@ __all__ = [
     "TensorHandle",
     "TensorInfo",
     "TooLarge",
+    "Tuning",
     "Varying",
     "ViewContext",
     "WorkloadContext",

@@ -12,6 +12,7 @@ from armlite.backend import (
     Backend,
     BackendContext,
     CacheContext,
+    HandleFactory,
     JoinContext,
     NetworkContext,
     OptimizationViews,
@@ -20,6 +21,7 @@ from armlite.backend import (
     PayloadContext,
     ProfileContext,
     ProfileEvent,
+    Tuning,
     WorkloadContext,
     warn,
 )
@@ -33,6 +35,7 @@ from armlite_backends.opencl.launch.plan import Plan
 from armlite_backends.opencl.launch.programs import Programs
 from armlite_backends.opencl.launch.workload import Workload
 from armlite_backends.opencl.lowering import LOWERINGS
+from armlite_backends.opencl.memory.arrays import ArrayRecognizer
 from armlite_backends.opencl.memory.buffer_factory import BufferFactory, DeviceAllocator
 from armlite_backends.opencl.memory.images import ImageFactory
 from armlite_backends.opencl.memory.padded import PaddedFactory
@@ -46,6 +49,7 @@ class OpenCLBackend(Backend):
     id = "opencl"
     priority = 100
     operators = LOWERINGS
+    handle_factories: Sequence[HandleFactory] = (ArrayRecognizer(),)  # Until it has a device.
     options = {
         "device": Option(type=int | str, help="index, or part of a name"),
         "target": Option(type=str, choices=selection.NAMES, per_network=True, help="the schedules"),
@@ -63,9 +67,8 @@ class OpenCLBackend(Backend):
             type=str | os.PathLike, per_network=True, saved=False, help="holds the winners"
         ),
     }
-    # For `armlite tune` and `armlite explain --for`, which cannot import a backend.
-    _default_tuning_file = staticmethod(files.default_path)
-    _merge_tuning_files = staticmethod(files.merge)
+    tuning = Tuning(merge=files.merge, default_file=files.default_path)
+    # For `armlite explain --for`, which cannot import a backend.
     _for_gpu = classmethod(offline.backend_for)
 
     def __init__(self, context: BackendContext) -> None:
