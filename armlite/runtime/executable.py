@@ -113,4 +113,8 @@ class Executable:
                 likely = axis and new > 1 and not isinstance(declared[axis], int)
                 if old != new or (likely and not self.rules.ranges):
                     usual.setdefault((key, axis), max(old, new, _LEAST_USUAL if axis else 1))
-        return {(k, axis): n for (k, axis), n in usual.items() if axis < len(shapes.get(k, ()))}
+        usual = {(k, axis): n for (k, axis), n in usual.items() if axis < len(shapes.get(k, ()))}
+        if site == self.start:
+            return usual
+        # A survey's guess at a size that depends on the data is often far too small.
+        return {(key, axis): max(n, shapes[key][axis]) for (key, axis), n in usual.items()}
