@@ -43,12 +43,13 @@ def debug(
         f"layers must be a list of names, not {layers!r}",
     )
     network = layers_of(source, "debug", keywords)
-    with surveyed(network, keywords) as survey:
-        usual, ids = survey.obstacles.states, [x.id for x in survey.recipe.candidates]
+    recorder, chosen = keywords.get("error_recorder"), keywords.get("backends")
+    with Reporting(recorder, "debug"), surveyed(network, keywords) as survey:
+        usual = survey.obstacles.states
     inside = {name for state in usual for name in _inside_units(state)}
-    if all(len(state.backends) == len(state.graph.layers) for state in usual):
-        # The given backends may be unable to do what only the showing needs, such as a Dequantize.
-        keywords["backends"] = [*ids, "reference"] if inside else keywords.get("backends")
+    if chosen and inside and all(len(x.backends) == len(x.graph.layers) for x in usual):
+        # Those may be unable to do what only the showing needs, such as a Dequantize.
+        keywords["backends"] = [*chosen, "reference"]
     live = {layer.name for layer in network._graph().pruned().layers}
     shown = _exposed(network, [name for name in layers or () if name not in live])
     computed = {*_computed(network)} if layers is None else None
@@ -70,7 +71,7 @@ def debug(
         else:
             moved += tuple(strays.values())
         values = list(_merged(values, every.values, outer.passed_over - {*left_out}))
-    with Reporting(keywords.get("error_recorder"), "debug"):
+    with Reporting(recorder, "debug"):
         _warn(moved, left_out)
     for _, name, value in values:
         callback(name, value)
@@ -83,8 +84,8 @@ def _warn(moved: Sequence[Move], left_out: Sequence[str]) -> None:
     if left_out:
         warn(
             "debug",
-            f"layer {spell_names(left_out)} is not shown: its result stays inside an operator "
-            "that the backend runs whole. Name it in layers= to see another backend's result",
+            f"no result is shown for layer {spell_names(left_out)}: it stays inside an operator "
+            "that the backend runs whole. With layers=, it is computed on another backend",
             layer=left_out[0],
         )
 

@@ -105,7 +105,7 @@ def test_debug_shows_what_the_npu_made_of_a_qdq_pattern(backends, monkeypatch):
     right, _, _ = debug(network, inputs, backends=["reference"])
     seen, _, (warning,) = debug(network, inputs, plugins=[NpuBackend], backends=backends)
     assert conv not in seen
-    assert warning.startswith(f"layer {conv!r}")
+    assert warning.startswith(f"no result is shown for layer {conv!r}")
     np.testing.assert_equal(seen, {name: right[name] for name in seen})
     plant(monkeypatch, "garbage from convolutions")
     seen, outputs, _ = debug(network, inputs, plugins=[NpuBackend], backends=backends)
@@ -139,7 +139,7 @@ def test_debug_keeps_a_claim_and_shows_its_inside_if_that_stays_on_the_backend()
     only_claims = on_reference(claim_layers=claim_sealed, check_layer=lambda self, context: "no")
     seen, _, (warning,) = debug(chain(NEG, RELU), X, **only_claims)
     assert list(seen) == ["layer1"]
-    assert "'layer0' is not shown" in warning
+    assert "no result is shown for layer 'layer0'" in warning
 
 
 def test_layer_that_a_further_output_moves_is_reported(monkeypatch):

@@ -109,10 +109,21 @@ FAULTS = {
 @pytest.mark.parametrize("fault", FAULTS)
 def test_kit_catches(fault, pytester):
     test, members = FAULTS[fault]
-    for body, passes in (("pass", True), (members, False)):
+    for body, failures in (("pass", 0), (members, 1)):
         path = pytester.makepyfile(PREAMBLE.format(f"    {body}"))
         result = pytester.inline_run(f"{path}::TestWrong::{test}", "-p", "no:cacheprovider")
-        assert result.ret == (pytest.ExitCode.OK if passes else pytest.ExitCode.TESTS_FAILED)
+        passed, skipped, failed = result.countoutcomes()
+        assert (passed + skipped, failed) == (1 - failures, failures)
+
+
+@pytest.mark.parametrize(("version", "outcome"), [((1, 0), "skipped"), ((1, 1), "failed")])
+def test_only_api_1_0_may_take_a_part_of_a_quantized_operator_and_fail_it(
+    version, outcome, pytester
+):
+    _, failing = FAULTS["layer that is taken and then fails"]
+    path = pytester.makepyfile(PREAMBLE.format(f"    api_version = {version}\n    {failing}"))
+    result = pytester.runpytest_inprocess(f"{path}::TestWrong::test_quantized[int8-add-ties-qdq]")
+    result.assert_outcomes(**{outcome: 1})
 
 
 def test_declined_case_is_reported_as_declined_and_not_as_passed(pytester):
