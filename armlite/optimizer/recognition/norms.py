@@ -11,8 +11,6 @@ from armlite.graph.symbols import identical
 from armlite.graph.tensor import Tensor
 from armlite.optimizer.recognition.match import Match, kind_of, number_in, only_reader, other_input
 
-_SPELLINGS = (["square", "add", "sqrt", "div"], ["square", "add", "rsqrt", "mul"])
-
 
 def find(view: SubgraphView, memo: Memo) -> Iterator[Match]:
     """For each norm, the longest match comes first."""
@@ -24,12 +22,16 @@ def find(view: SubgraphView, memo: Memo) -> Iterator[Match]:
 
 def _around(view: SubgraphView, variance: Layer) -> Match | None:
     square, tail = view.producer(variance.inputs[0]), [variance]
-    while len(tail) < 4 and (reader := only_reader(view, tail[-1])):
+    while len(tail) < 5 and (reader := only_reader(view, tail[-1])):
         tail.append(reader)
     kinds = [kind_of(layer) for layer in (square, *tail[1:])]
-    if square is None or kinds not in _SPELLINGS:
+    if square is None or kinds[:2] != ["square", "add"]:
         return None
-    x, (_, add, root, last) = square.inputs[0], tail
+    if kinds[2:] != ["sqrt", "div", "mul"] or number_in(tail[3].inputs[0]) != 1:
+        del tail[4:], kinds[4:]  # PyTorch exports its rsqrt as 1 / sqrt.
+        if kinds[2:] not in (["sqrt", "div"], ["rsqrt", "mul"]):
+            return None
+    x, add, root, last = square.inputs[0], tail[1], tail[-2], tail[-1]
     epsilon, operands = number_in(other_input(add, variance.outputs[0])), (x, root.outputs[0])
     in_order = last.inputs == operands or (kinds[-1] == "mul" and last.inputs == operands[::-1])
     if epsilon is None or not (math.isfinite(epsilon) and in_order and _keeps_shape(last, x)):

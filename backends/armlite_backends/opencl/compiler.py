@@ -24,13 +24,18 @@ from armlite_backends.opencl.memory.images import ImageFactory, image_storage
 from armlite_backends.opencl.memory.padded import PaddedFactory
 from armlite_backends.opencl.passes.concat_in_place import find_places, join
 from armlite_backends.opencl.passes.float16 import choose_halves, choose_widened, with_judgement
+from armlite_backends.opencl.passes.float16_range import NORMS
 from armlite_backends.opencl.passes.fusion import Chain, fuse, head
 from armlite_backends.opencl.passes.storage import choose_images, find_unaligned, with_padding
 from armlite_backends.opencl.passes.winograd_budget import largest_steps
 from armlite_backends.opencl.targets import selection
 
 CAPABILITIES = Capabilities(
-    dtypes=tuple(C_TYPES), float16=True, asynchronous=True, run_time_sizes=True
+    dtypes=tuple(C_TYPES),
+    float16=True,
+    asynchronous=True,
+    run_time_sizes=True,
+    whole_operators=NORMS,
 )
 
 Build = Callable[[Sequence[Plan]], tuple[list[Plan], dict[str, str]]]

@@ -80,10 +80,16 @@ class Epilogue:
         """Whether it is better in a loop than written out for each sum of a tile."""
         return len(self.steps) > 4 or any(KINDS[step.kind].cost != "short" for step in self.steps)
 
-    def start_from(self, result: Tensor, bias: Tensor | None = None) -> None:
-        """`result` is what the kernel itself computes, plus `bias`."""
+    def start_from(
+        self, result: Tensor, bias: Tensor | None = None, scale: Tensor | None = None
+    ) -> None:
+        """`result` is what the kernel itself computes, times `scale`, plus `bias`."""
         self.vector = self._type(result.info.dtype, self.kernel.width)
-        arguments = ["computed"] if bias is None else ["computed", self._value(bias)]
+        value = "computed"
+        if scale is not None:
+            self._step(result, "mul", [value, self._value(scale)], result.info.dtype)
+            value = self._values[result]
+        arguments = [value] if bias is None else [value, self._value(bias)]
         self._step(result, "same" if bias is None else "add", arguments, result.info.dtype)
 
     def apply(self, layer: Layer) -> None:

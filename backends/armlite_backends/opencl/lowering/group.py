@@ -6,13 +6,13 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from armlite import ops
 from armlite.backend import Layer, SubgraphView, Substitution, Tensor, TensorInfo
 from armlite_backends.opencl.elementwise import kind_of
 from armlite_backends.opencl.launch.plan import Plan, Table
 from armlite_backends.opencl.lowering.epilogue import Epilogue
 from armlite_backends.opencl.lowering.kernel import Kernel, Work
 from armlite_backends.opencl.lowering.setting import Setting
+from armlite_backends.opencl.passes.float16_range import PRODUCTS
 from armlite_backends.opencl.passes.fusion import head
 from armlite_backends.opencl.sizes import divides, power_of_two, same, same_shape, varies
 
@@ -155,17 +155,17 @@ class Group:
         kernel: Kernel,
         bias: Tensor | None = None,
         flat: tuple[int, ...] | None = None,
-        done: Sequence[Layer] = (),
         halves: bool = False,
+        scale: Tensor | None = None,
     ) -> Epilogue:
-        """The rest of the group, for the kernel that computes its head, or the layers `done`.
+        """The rest of the group, for the kernel that computes its head.
 
         A kernel that computes in `halves` gets an epilogue in halves, where that is as good.
         """
-        first = done[-1] if done else head(self.part)
-        rest = [layer for layer in self.part.layers if layer is not first and layer not in done]
+        first = head(self.part)
+        rest = [layer for layer in self.part.layers if layer is not first]
         info = first.outputs[0].info
-        sums = bool(first.op.weight_inputs) or isinstance(first.op, ops.BatchMatMul)
+        sums = isinstance(first.op, PRODUCTS)
         exact = any(getattr(layer.op, "kind", None) in ("floor", "ceil") for layer in rest)
         inexact = sums and info.dtype.kind == "f" and not exact
         steps = [first, *rest] if first.op.elementwise else rest
@@ -173,10 +173,10 @@ class Group:
         halves = halves and narrow_bias and self._ends_in_halves(steps)
         epilogue = Epilogue(kernel, flat or info.shape, flat is not None, inexact, halves)
         epilogue.rough = self.is_rough
-        if first.op.elementwise and not done:
+        if first.op.elementwise:
             epilogue.apply(first)
         else:
-            epilogue.start_from(first.outputs[0], bias)
+            epilogue.start_from(first.outputs[0], bias, scale)
         for layer in rest:
             epilogue.apply(layer)
         for tensor in self.outputs:

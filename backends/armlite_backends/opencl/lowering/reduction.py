@@ -10,7 +10,6 @@ from armlite import ops
 from armlite.backend import Layer, TensorInfo
 from armlite_backends.opencl.lowering.group import Group
 from armlite_backends.opencl.lowering.operands import ceil_div, channels_of, dense_steps
-from armlite_backends.opencl.passes.normalizations import Normalization, find_normalizations
 from armlite_backends.opencl.sizes import varies
 
 _MOST_STEPS_OF_A_PLAIN_SUM = 64
@@ -19,9 +18,6 @@ _MOST_CHUNKS, _LEAST_CHUNK = 1024, 64
 
 def reduce(group: Group, layer: Layer) -> None:
     assert isinstance(layer.op, ops.Reduce)
-    if found := find_normalizations(group.part):
-        _normalize(group, found[0])
-        return
     reduce_axes(group, layer, layer.op.kind, layer.op.reduced_axes(layer.inputs[0].info.rank))
 
 
@@ -94,10 +90,12 @@ def softmax(group: Group, layer: Layer) -> None:
     )
 
 
-def _normalize(group: Group, norm: Normalization) -> None:
-    info = norm.x.info
+def normalize(group: Group, layer: Layer) -> None:
+    op, (x, *parameters) = layer.op, layer.inputs
+    assert isinstance(op, ops.LayerNorm | ops.RmsNorm)
+    info, (scale, bias) = x.info, [*parameters, None, None][:2]
     kernel = group.kernel("normalize", group.width_for(info.shape[-1]))
-    kernel.operand("x", norm.x)
+    kernel.operand("x", x)
     count, items = ceil_div(info.shape[-1], kernel.width), info.size // info.shape[-1]
     kernel.sizes(count=count)
     group.launch(
@@ -106,9 +104,9 @@ def _normalize(group: Group, norm: Normalization) -> None:
         work=16 * count,
         lanes=group.target.lanes(group, items, count, adjacent=True),
         adjacent_lanes=True,
-        centred=norm.centred,
-        epsilon=norm.epsilon,
-        epilogue=group.epilogue(kernel, done=norm.layers),
+        centred=isinstance(op, ops.LayerNorm),
+        epsilon=op.epsilon,
+        epilogue=group.epilogue(kernel, bias, scale=scale),
     )
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from armlite import ops
 from armlite.backend import SubgraphView, Tensor
 from armlite_backends.opencl.lowering.setting import Setting
-from armlite_backends.opencl.passes.float16_range import PRODUCTS, find_wide
+from armlite_backends.opencl.passes.float16_range import NORMS, PRODUCTS, find_wide
 from armlite_backends.opencl.passes.float16_uses import (
     is_heavy,
     needing_digits,
@@ -67,8 +67,8 @@ def choose_widened(
     for tensor in {t for t in stored if t.info.dtype == np.float16}.difference(view.outputs):
         producer = view.producer(tensor)
         assert producer is not None
-        in_chain = producer.op.elementwise and all(
-            reader.op.elementwise or isinstance(reader.op, ops.Reduce)
+        in_chain = (producer.op.elementwise or isinstance(producer.op, NORMS)) and all(
+            reader.op.elementwise or isinstance(reader.op, (ops.Reduce, *NORMS))
             for reader in view.readers(tensor)
         )
         if (in_chain or tensor in unrounded) and not isinstance(producer.op, ops.Cast):

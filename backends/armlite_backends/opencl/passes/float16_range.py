@@ -12,7 +12,6 @@ from armlite import ops
 from armlite.backend import Layer, SubgraphView, Tensor
 from armlite_backends.opencl.elementwise import kind_of
 from armlite_backends.opencl.lowering.setting import Remember
-from armlite_backends.opencl.passes.normalizations import find_normalizations
 
 PRODUCTS = (
     ops.Conv2d,
@@ -21,6 +20,7 @@ PRODUCTS = (
     ops.FullyConnected,
     ops.BatchMatMul,
 )
+NORMS = (ops.LayerNorm, ops.RmsNorm)
 # A constant that scales by more than this, either way, uses up half of float16's exponents.
 _MOST_GAIN = 2.0**10
 _LEAST_TERM, _MOST_TERM = 2.0**-14, 2.0**15
@@ -30,12 +30,10 @@ _MOST_OFFSET = 2.0**10
 
 def find_wide(view: SubgraphView, remember: Remember) -> set[Tensor]:
     wide: set[Tensor] = set()
-    # No element of a normalized row is above the square root of its length.
-    normalizing = {norm.layers[-1] for norm in find_normalizations(view)}
-    masked = _masked_scores(view, normalizing)
+    masked = _masked_scores(view)
     for layer in view.layers:
-        inherits = not wide.isdisjoint(layer.inputs) and not _tames(layer)
-        if layer not in normalizing and (inherits or layer in masked or _grows(layer, remember)):
+        inherits = not wide.isdisjoint(_passed_on(layer))
+        if inherits or layer in masked or _grows(layer, remember):
             wide.update(layer.outputs)
     return wide
 
@@ -51,7 +49,7 @@ def _extremes(constant: Tensor) -> tuple[float, float]:
     return float(ends.min()), float(ends.max())
 
 
-def _masked_scores(view: SubgraphView, normalizing: set[Layer]) -> set[Layer]:
+def _masked_scores(view: SubgraphView) -> set[Layer]:
     """The layers between an input and a softmax or a maximum, with nothing there to bound it.
 
     Such an input may be a mask, whose usual value is the most negative float.
@@ -59,7 +57,7 @@ def _masked_scores(view: SubgraphView, normalizing: set[Layer]) -> set[Layer]:
     unbounded = {t for t in view.inputs if not t.is_constant and t.info.dtype.kind == "f"}
     passing = []
     for layer in view.layers:
-        if not (unbounded.isdisjoint(layer.inputs) or _tames(layer) or layer in normalizing):
+        if not unbounded.isdisjoint(_passed_on(layer)):
             unbounded.update(t for t in layer.outputs if t.info.dtype.kind == "f")
             passing.append(layer)
     scores = {layer.inputs[0] for layer in view.layers if _takes_scores(layer.op)}
@@ -78,6 +76,13 @@ def _takes_scores(op: ops.Op) -> bool:
 
 def _effect(layer: Layer) -> str:
     return kind_of(layer).effect if layer.op.elementwise else "keeps"
+
+
+def _passed_on(layer: Layer) -> tuple[Tensor, ...]:
+    """The inputs whose range shows in the result."""
+    if isinstance(layer.op, NORMS):  # No element of a normalized row is above sqrt(length).
+        return layer.inputs[1:]
+    return () if _tames(layer) else layer.inputs
 
 
 def _tames(layer: Layer) -> bool:
@@ -112,7 +117,7 @@ def _grows(layer: Layer, remember: Remember) -> bool:
         least, most = extremes(tensor, remember)
         if divides:
             least, most = 1 / max(most, 1e-38), 1 / max(least, 1e-38)
-        if kind == "mul" or divides or (isinstance(op, PRODUCTS) and slot < 2):
+        if kind == "mul" or divides or (isinstance(op, PRODUCTS + NORMS) and slot < 2):
             if not (most == 0 or 1 / _MOST_GAIN <= most <= _MOST_GAIN):
                 return True
         elif not most <= _MOST_OFFSET or (tensor.info.size == 1 and _is_beyond(most)):

@@ -11,7 +11,7 @@ from armlite import ops
 from armlite.backend import Layer, SubgraphView, Tensor
 from armlite_backends.opencl.elementwise import kind_of
 from armlite_backends.opencl.lowering.setting import Remember
-from armlite_backends.opencl.passes.float16_range import PRODUCTS, extremes
+from armlite_backends.opencl.passes.float16_range import NORMS, PRODUCTS, extremes
 from armlite_backends.opencl.sizes import usual
 
 # An outer product or an affine map of coordinates has no more terms than this.
@@ -75,12 +75,13 @@ def _compares_with_zero(layer: Layer, remember: Remember) -> bool:
 def _keeps_small_values(layer: Layer, remember: Remember) -> bool:
     """Whether its result can be tiny only because an input is, or differs little from another."""
     op = layer.op
+    kind = getattr(op, "kind", None)
+    if kind == "add" or isinstance(op, NORMS):
+        terms = layer.inputs if kind == "add" else layer.inputs[2:]
+        offsets = (_constant_sizes(tensor, remember) for tensor in terms)
+        return not any(sizes and sizes[0] >= _LEAST_OFFSET for sizes in offsets)
     if not op.elementwise:
         return not isinstance(op, (*PRODUCTS, ops.Softmax))
-    kind = getattr(op, "kind", None)
-    if kind == "add":
-        offsets = (_constant_sizes(tensor, remember) for tensor in layer.inputs)
-        return not any(sizes and sizes[0] >= _LEAST_OFFSET for sizes in offsets)
     squares = kind == "mul" and layer.inputs[0] is layer.inputs[1]
     return kind == "sqrt" or (kind_of(layer).effect == "keeps" and not squares)
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from armlite import ops
 from armlite.backend import Layer, SubgraphView, Tensor
 from armlite_backends.opencl.elementwise import kind_of
-from armlite_backends.opencl.passes.normalizations import find_normalizations
 from armlite_backends.opencl.sizes import same, same_shape, varies
 
 # These may turn into sub-tensors and run no kernel, or have no fixed output to work on.
@@ -38,16 +37,10 @@ def fuse(view: SubgraphView, least_channels: int = 0) -> list[list[Layer]]:
     groups: list[list[Layer]] = []
     group_of: dict[Tensor, int] = {}
     waiting: dict[Tensor, list[Layer]] = {}
-    norms = {layer: n.layers for n in find_normalizations(view) for layer in n.layers}
     leaving = set(view.outputs)
     for layer in view.layers:
-        if layer in norms:
-            if layer is norms[layer][-1]:
-                group_of[layer.outputs[0]] = len(groups)
-                groups.append(list(reversed(norms[layer])))
-            continue
         layers = [*(early for t in layer.inputs for early in waiting.pop(t, ())), layer]
-        if _should_wait(view, layers, leaving) and view.readers(layer.outputs[0])[0] not in norms:
+        if _should_wait(view, layers, leaving):
             waiting[layer.outputs[0]] = layers
             continue
         read = (tensor for member in layers for tensor in member.inputs)

@@ -12,6 +12,7 @@ from armlite_backends.opencl.launch.binaries import OPTIONS
 from armlite_backends.opencl.launch.plan import Launch
 from armlite_backends.opencl.launch.programs import Programs, steps_of
 from armlite_backends.opencl.lowering.kernel import PLACEHOLDER, named
+from armlite_backends.opencl.passes.float16_range import NORMS
 from armlite_backends.opencl.progress import progress
 from armlite_backends.opencl.sizes import usual
 from armlite_backends.opencl.targets.cpu import batch, pocl_worker, workers
@@ -72,7 +73,7 @@ def most_sections(view: SubgraphView, cores: int) -> int:
     work = sum(
         usual(math.prod(layer.outputs[0].info.shape[:-1])) * usual(layer.inputs[1].info.size)
         for layer in view.layers
-        if layer.op.weight_inputs
+        if layer.op.weight_inputs and not isinstance(layer.op, NORMS)
     )
     return min(cores, _MOST_SECTIONS, work // _SECTION_WORK)
 
