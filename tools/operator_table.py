@@ -9,6 +9,9 @@ from dataclasses import MISSING, fields
 import armlite
 from armlite import ops
 from armlite.graph.fields import annotations
+from armlite.graph.graph import Layer
+from armlite.ops.whole import Whole
+from armlite.optimizer.candidate import Candidate
 from armlite.readers.onnx import OPERATORS
 from armlite.readers.tflite.reader import BUILTINS, CUSTOM, STRUCTURAL
 from armlite.testing.operator_cases import OPERATOR_CASES
@@ -30,20 +33,31 @@ Convolutions and matrix products also take integers of up to 16 bits. They then 
 ## Support
 
 Each cell is how many of the conformance kit's cases for the operator the backend takes.
+"decomposed" means that it is offered the simpler layers that define the operator.
 """
 
 
+def _takes(candidate: Candidate, layer: Layer) -> bool | None:
+    """None if it is offered the operator's decomposition."""
+    if isinstance(layer.op, Whole) and type(layer.op) not in candidate.wholes:
+        return None
+    return candidate.refusal(layer) is None
+
+
 def support() -> list[str]:
-    taken: dict[str, list[list[bool]]] = defaultdict(list)
+    taken: dict[str, list[list[bool | None]]] = defaultdict(list)
     with armlite.Runtime() as runtime:
         started = [runtime._backends.require(backend) for backend in BACKENDS]
         candidates = [runtime._backends.candidate(backend, {}, "float32") for backend in started]
         for case in OPERATOR_CASES:
             (layer,) = case.build()[0].layers
-            taken[layer.op.name].append([c.refusal(layer) is None for c in candidates])
+            taken[layer.op.name].append([_takes(c, layer) for c in candidates])
     lines = [f"| Operator | {' | '.join(BACKENDS)} |", "|---" * (1 + len(BACKENDS)) + "|"]
     for name, rows in sorted(taken.items()):
-        cells = (f"{sum(column)} of {len(rows)}" for column in zip(*rows, strict=True))
+        cells = (
+            "decomposed" if None in column else f"{sum(column)} of {len(rows)}"
+            for column in zip(*rows, strict=True)
+        )
         lines.append(f"| {name} | {' | '.join(cells)} |")
     for backend in started:
         types = ", ".join(sorted(backend.capabilities.dtypes))

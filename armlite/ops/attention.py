@@ -23,23 +23,21 @@ class Attention(Whole):
     heads, keys, value depth) and an optional mask that broadcasts to (..., heads, queries, keys).
     Head h reads the kv head `h // (heads // kv heads)`. A float mask is added to the scores, and a
     boolean mask hides the keys where it is false.
+
+    With `causal`, query i is at the position `i + keys - queries`, and the keys after it are
+    hidden. A `window` then leaves it only that many keys, its own position included. With a
+    `softcap`, a scaled score s becomes `softcap * tanh(s / softcap)` before the mask.
+
+    A hidden key takes no part, and a row whose keys are all hidden or at -inf gives zeros. If
+    `hidden_score` is given, a hidden key has that score in a plain softmax, where a row of -inf
+    gives NaN. The result is not defined for a row that has a score of NaN or +inf.
     """
 
     scale: float
     causal: bool = False
-    """Query i is at the position `i + keys - queries`, and the keys after it are hidden."""
     window: int | None = None
-    """With `causal`, a query sees only this many keys, its own position included."""
     softcap: float | None = None
-    """Before the mask, a scaled score s becomes `softcap * tanh(s / softcap)`."""
     hidden_score: float | None = None
-    """With None, a hidden key takes no part, and a row whose keys are all hidden or at -inf gives
-    zeros. With a number, a hidden key has that score in a plain softmax, where a row of -inf gives
-    NaN."""
-    inverted_mask: bool = False
-    """The boolean mask hides the keys where it is true."""
-    transposed_keys: bool = False
-    """k is (..., kv heads, depth, keys)."""
 
     _own_types = (3,)
 
@@ -69,7 +67,7 @@ class Attention(Whole):
         )
         *batch, heads, queries, depth = q.shape
         shared, keys = v.shape[-3:-1]
-        wanted = (*batch, shared, *((depth, keys) if self.transposed_keys else (keys, depth)))
+        wanted = (*batch, shared, keys, depth)
         require(
             v.shape[:-3] == q.shape[:-3],
             f"q of shape {q.shape} and v of shape {v.shape} differ before their heads",
@@ -79,11 +77,9 @@ class Attention(Whole):
             identical(heads, shared) or (shared and heads % shared == 0),
             f"{heads} heads cannot share {shared} kv heads evenly",
         )
-        is_boolean = mask is not None and mask.dtype.kind == "b"
-        require(is_boolean or not self.inverted_mask, "inverted_mask needs a boolean mask")
         if mask is not None:
             scores = (*batch, heads, queries, keys)
-            require_same_type(q, None if is_boolean else mask)
+            require_same_type(q, None if mask.dtype.kind == "b" else mask)
             require(
                 broadcast(scores, mask.shape) == scores,
                 f"a mask of shape {mask.shape} does not broadcast to {scores}",
@@ -95,7 +91,7 @@ class Attention(Whole):
     ) -> Tensor:
         dtype = q.info.dtype
         q, k, v = (write.cast(x, np.promote_types(dtype, np.float32)) for x in (q, k, v))
-        scores = _by_group(write, BatchMatMul(transpose_b=not self.transposed_keys), q, k)
+        scores = _by_group(write, BatchMatMul(transpose_b=True), q, k)
         scores = write.binary("mul", scores, self.scale / (self.softcap or 1))
         if self.softcap:
             scores = write.binary("mul", write.activation("tanh", scores), self.softcap)
@@ -110,8 +106,6 @@ class Attention(Whole):
         hidden = -math.inf if self.hidden_score is None else self.hidden_score
         if mask is not None and mask.info.dtype.kind == "f":
             scores = write.binary("add", scores, write.cast(mask, scores.info.dtype))
-        elif mask is not None and self.inverted_mask:
-            scores = write.select(mask, hidden, scores)
         elif mask is not None:
             scores = write.select(mask, scores, hidden)
         if not self.causal:
@@ -143,12 +137,13 @@ class RotaryEmbedding(Whole):
 
     The inputs are x, cos and sin. The last axis of cos and sin has a value for each pair, or else
     for each element that turns. Their other axes broadcast to those of x.
+
+    The first `width` elements turn, by default all, and the others are copied. A pair is the
+    elements i and `i + width // 2`, or two neighbours if they are `interleaved`.
     """
 
     interleaved: bool = False
-    """A pair is two neighbours. Otherwise it is the elements i and `i + width // 2`."""
     width: int | None = None
-    """Only this many elements turn, and those after them are copied. None means all."""
 
     def infer(self, x: TensorInfo, cos: TensorInfo, sin: TensorInfo) -> TensorInfo:
         require_float(x, cos, sin)

@@ -15,18 +15,23 @@ MOST_STEPS = 4096
 
 @dataclass(frozen=True, kw_only=True)
 class Lstm(Whole):
-    """One direction of an LSTM, with sigmoid and tanh, and no peepholes, clip or projection.
+    """One direction of an LSTM, with sigmoid and tanh, and no peepholes or projection.
 
     The inputs are x (steps, batch, width), weights (4 * units, width), recurrent weights
     (4 * units, units), a bias (4 * units), and the first output and cell states (batch, units).
     The gates are in the order input, forget, update, output. It gives every step's output (steps,
-    batch, units), and the last two states.
+    batch, units), and the last two states. With `reverse` it starts at the last step, and output
+    i still belongs to input i. Each new cell state is held within `cell_clip` of zero.
     """
 
     reverse: bool = False
-    """It starts at the last step. Output i still belongs to input i."""
+    cell_clip: float | None = None
 
     weight_inputs = (1, 2, 3)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.cell_clip is None or self.cell_clip > 0, "Lstm: cell_clip must be positive")
 
     @property
     def output_count(self) -> int:
@@ -80,6 +85,9 @@ class Lstm(Whole):
             admit, forget, update, emit = map(write.activation, kinds, parts)
             kept = write.binary("mul", forget, cell)
             cell = write.binary("add", kept, write.binary("mul", admit, update))
+            if self.cell_clip:
+                bounds = -self.cell_clip, self.cell_clip
+                cell = write.activation("bounded_relu", cell, bounds=bounds)
             output = write.binary("mul", emit, write.activation("tanh", cell))
             outputs.append(write.with_unit_axis(output, 0))
         return [write.concat(outputs[::order], 0), output, cell]

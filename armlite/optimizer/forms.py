@@ -48,6 +48,8 @@ class Forms:
         self.changes: list[Change] = []
         self.heirs: dict[str, str] = {}
         """For the name of a new source layer: that of the one whose refusals it inherits."""
+        self.arranging: list[Layer] = []
+        """New layers beside recognised operators. They go again if the operator is taken apart."""
         self._source, self._evaluate, self._memo = graph, evaluate, memo
         self._graph: Graph | None = graph
         self._made_from: dict[Layer, Change] = {}
@@ -80,10 +82,14 @@ class Forms:
         view, new = self.view(layers), list[Layer]()
         for found in recognize(view, kinds, self._memo):
             old = view.subview(found.layers)
+            after = [found.after] if found.after else []
+            outputs = found.after.inputs if found.after else old.outputs
             whole = Layer(
-                old.layers[0].name, found.op, found.inputs, old.outputs, sources_of(old.layers)
+                old.layers[0].name, found.op, found.inputs, outputs, sources_of(old.layers)
             )
-            new += self._change(old.layers, [whole])
+            self._change(old.layers, [*found.before, whole, *after])
+            self.arranging += (*found.before, *after)
+            new.append(whole)
             self._made_from[whole] = self.changes[-1]
         return list(self.view([*layers, *new]).layers) if new else layers
 

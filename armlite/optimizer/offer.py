@@ -101,7 +101,9 @@ class _Offer:
         wanted = (x for x in layers if type(x.op) in candidate.wholes and x in forms)
         refused = {layer: self._reasons[layer] for layer in wanted if self._reasons[layer]}
         parts = {layer: forms.taken_apart(layer) for layer in refused}
-        self._round([part for found in parts.values() for part in found], candidate)
+        beside = [x for x in forms.arranging if x in forms]
+        forms.arranging.clear()
+        self._round([*beside, *(part for found in parts.values() for part in found)], candidate)
         for layer, found in parts.items():
             if all(self._reasons.get(part) for part in found):
                 self._reasons.update(dict.fromkeys(found, refused[layer]))

@@ -13,6 +13,7 @@ import pytest
 import armlite_kernels
 import check_graphs
 from armlite import ops
+from armlite.ops.whole import Whole
 from armlite_backends.reference import elementwise
 from differential import oracle, programs
 from differential.generator import generate
@@ -80,11 +81,12 @@ def test_programs_nest_their_branches_and_loops():
     assert {(a, b) for a in (None, "If", "Loop") for b in ("If", "Loop", "Scan", "NonZero")} < found
 
 
-def test_graphs_have_every_type_and_every_operator_but_those_for_detection():
+def test_graphs_have_every_type_and_every_operator_but_whole_ones_and_those_for_detection():
     graphs = [generate(seed) for seed in range(300)]
     values = [x for graph in graphs for x in oracle.evaluate(graph).values()]
     missing = set(ops.__all__) - {node.op.name for graph in graphs for node in graph.nodes}
-    assert missing == {"Op", "DetectionPostProcess", "NonMaxSuppression", "Unique"}
+    wholes = {name for name in ops.__all__ if issubclass(getattr(ops, name), Whole)}
+    assert missing == {"Op", "DetectionPostProcess", "NonMaxSuppression", "Unique", *wholes}
     assert len({x.dtype for x in values}) == 12
     for test in (np.isnan, np.isinf, lambda x: x.size == 0, lambda x: x.ndim == 0):
         assert any(np.any(test(x)) for x in values)

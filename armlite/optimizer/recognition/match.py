@@ -1,7 +1,8 @@
 """What a finder gives, and the steps that all finders take."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 from armlite import ops
 from armlite.backend import SubgraphView
@@ -9,18 +10,53 @@ from armlite.graph.graph import Layer
 from armlite.graph.op import Op
 from armlite.graph.tensor import Tensor
 
+_T = TypeVar("_T")
+_MOST_FOLLOWED = 32
+
 
 class Match(NamedTuple):
-    """`op` of `inputs` gives what the last of `layers` does."""
+    """`op` of `inputs` gives what the last of `layers` does.
+
+    Where the graph has a tensor only in another arrangement, new layers come `before` or `after`.
+    """
 
     layers: tuple[Layer, ...]
     op: Op
     inputs: tuple[Tensor, ...]
+    before: tuple[Layer, ...] = ()
+    after: Layer | None = None
 
 
-def is_sealed(view: SubgraphView, layers: Sequence[Layer]) -> bool:
-    """Whether nothing else needs the tensors between them."""
-    return view.subview(layers).outputs == layers[-1].outputs
+def is_sealed(view: SubgraphView, match: Match) -> bool:
+    """Whether nothing needs the tensors between its layers, not even its own operator."""
+    part = view.subview(match.layers)
+    read = (*match.inputs, *(tensor for layer in match.before for tensor in layer.inputs))
+    return part.outputs == match.layers[-1].outputs and not any(map(part.producer, read))
+
+
+def followed(
+    view: SubgraphView,
+    x: Tensor,
+    start: _T,
+    step: Callable[[Layer, list[_T | None]], Sequence[_T] | None],
+) -> Iterator[tuple[_T, tuple[Layer, ...]]]:
+    """The tensors after `x` that `step` can express, each with the layers from `x` to it.
+
+    `step` gets the values of a layer's inputs, with None for an unknown one, and gives those of
+    its outputs. The value of `x` is `start`.
+    """
+    values, paths = {x: start}, {x: tuple[Layer, ...]()}
+    known = [x]
+    for tensor in itertools.islice(known, _MOST_FOLLOWED):
+        for layer in view.readers(tensor):
+            if layer.outputs[0] in values:
+                continue
+            if results := step(layer, [values.get(t) for t in layer.inputs]):
+                earlier = dict.fromkeys(one for t in layer.inputs for one in paths.get(t, ()))
+                values.update(zip(layer.outputs, results, strict=True))
+                paths.update(dict.fromkeys(layer.outputs, (*earlier, layer)))
+                known += layer.outputs
+                yield results[0], (*earlier, layer)
 
 
 def kind_of(layer: Layer | None) -> str | None:

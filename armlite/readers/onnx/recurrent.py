@@ -4,11 +4,13 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from armlite import ops
 from armlite.errors import require
 from armlite.graph.composite import Expansion, UnsupportedError
 from armlite.graph.symbols import Size
 from armlite.graph.tensor import Tensor
 from armlite.ops.checks import require_rank
+from armlite.ops.recurrent import MOST_STEPS
 from armlite.readers import loops
 from armlite.readers.onnx.elementwise import ACTIVATIONS
 from armlite.readers.onnx.linear import linear
@@ -170,6 +172,23 @@ def _active(node: Node, length: int, batch: int) -> Tensor | None:
     return node.compare("greater", node.along(lengths, 1, 3), times)
 
 
+def _is_plain_lstm(node: Node, kind: _Kind, length: int) -> bool:
+    """Whether `ops.Lstm` can stand for it, and a backend wants that."""
+    names = [name.capitalize() for name in node.attribute("activations", kind.activations)]
+    return (
+        node.emitter.keeps(ops.Lstm)
+        and tuple(names) in (kind.activations, kind.activations * 2)
+        and node.attribute("clip") is None
+        and not (node.flag("input_forget") or node.optional(7))
+        and length <= MOST_STEPS
+    )
+
+
+def _in_gate_order(node: Node, tensor: Tensor) -> Tensor:
+    admit, emit, forget, new = node.split(tensor, [tensor.info.shape[0] // 4] * 4, 0)
+    return node.concat([admit, forget, new, emit], 0)
+
+
 def _recurrent(kind: _Kind, node: Node) -> list[Tensor]:
     x, batch_first = node.input(), node.flag("layout")
     require_rank(x.info, 3, "the input")
@@ -182,6 +201,7 @@ def _recurrent(kind: _Kind, node: Node) -> list[Tensor]:
     for name in ("clip", *kind.attributes):
         node.attribute(name)  # The cell reads it, but perhaps only in a subgraph.
     active = _active(node, length, batch)
+    is_whole = kind.make_cell is _lstm and active is None and _is_plain_lstm(node, kind, length)
 
     def part(index: int, direction: int, *shape: int, swapped: bool = False) -> Tensor:
         whole = node.optional(index)
@@ -199,12 +219,21 @@ def _recurrent(kind: _Kind, node: Node) -> list[Tensor]:
         biases = node.split(part(3, index, 2 * rows), (rows, rows), 0)
         bias = node.binary("add", *biases) if kind.adds_biases else biases[0]
         peepholes = node.optional(7) and part(7, index, 3 * hidden)
+        recurrence, weights = part(2, index, rows, hidden), part(1, index, rows, width)
+        fed = None if is_whole else linear(node, x, weights, bias)
+        states = [
+            part(5 + i, index, batch, hidden, swapped=batch_first) for i in range(kind.states)
+        ]
+        if fed is None:
+            parameters = (_in_gate_order(node, tensor) for tensor in (weights, recurrence, bias))
+            results.append(node.add_many(ops.Lstm(reverse=reverse), x, *parameters, *states))
+            continue
         y, last = loops.recur(
             node,
             functools.partial(_step, kind, node.moved(None), index),
-            [part(2, index, rows, hidden), biases[1], peepholes],
-            [linear(node, x, part(1, index, rows, width), bias), *filter(None, [active])],
-            [part(5 + i, index, batch, hidden, swapped=batch_first) for i in range(kind.states)],
+            [recurrence, biases[1], peepholes],
+            [fed, *filter(None, [active])],
+            states,
             reverse=reverse,
             key=index,
         )

@@ -9,12 +9,14 @@ from armlite import ops
 from armlite.graph.composite import UnsupportedError
 from armlite.graph.tensor import Tensor
 from armlite.ops.checks import require_rank
+from armlite.ops.recurrent import MOST_STEPS
 from armlite.readers.loops import Step
 from armlite.readers.tflite import hybrid
 from armlite.readers.tflite.hybrid import float_weights
 from armlite.readers.tflite.node import Node
 
 PROJECTION, PROJECTION_BIAS, OUTPUT_STATE, CELL_STATE = range(16, 20)
+_TANH = 4
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,30 @@ def float_lstm(node: Node, x: Tensor) -> Tensor:
     gates, normalized = gates_of(node), node.has(FORGET.norm)
     weights = node.concat([float_weights(node, gate.weights) for gate in gates], 0)
     bias = [] if normalized else [node.concat([node.input(gate.bias) for gate in gates], 0)]
-    return run_cell(node, _float_cell, _product(node, x, weights, *bias))
+    if not _is_plain(node, x):
+        return run_cell(node, _float_cell, _product(node, x, weights, *bias))
+    recurrent = node.concat([float_weights(node, gate.recurrent) for gate in gates], 0)
+    slots, shape = (OUTPUT_STATE, CELL_STATE), (x.info.shape[1], node.shape(OUTPUT.weights)[0])
+    states = [node.state(slot, shape) for slot in slots]
+    op = ops.Lstm(cell_clip=node.option("CellClip") if node.option("CellClip") > 0 else None)
+    outputs, *last = node.add_many(op, x, weights, recurrent, *bias, *states)
+    for slot, state in zip(slots, last, strict=True):
+        node.keep(slot, state)
+    return outputs
+
+
+def _is_plain(node: Node, x: Tensor) -> bool:
+    """Whether `ops.Lstm` can stand for it, and a backend wants that."""
+    extras = (INPUT.peephole, FORGET.peephole, OUTPUT.peephole, FORGET.norm, PROJECTION)
+    return (
+        node.emitter.keeps(ops.Lstm)
+        and node.has(INPUT.weights)
+        and not any(map(node.has, extras))
+        and node.input(OUTPUT.weights).info.dtype.kind == "f"
+        and len(node.shape(OUTPUT.recurrent)) == 2
+        and node.option("FusedActivationFunction") == _TANH
+        and x.info.shape[0] <= MOST_STEPS
+    )
 
 
 def _float_cell(node: Node) -> Step:
@@ -93,7 +118,7 @@ def basic_lstm(node: Node) -> list[Tensor]:
     """The first converters' cell: one matrix for all gates, and its work shows as two outputs."""
     if node.is_quantized:
         raise UnsupportedError("it has the basic kernel and is quantized")
-    if node.option("FusedActivationFunction") != 4 or any(
+    if node.option("FusedActivationFunction") != _TANH or any(
         map(node.option, ("CellClip", "ProjClip"))
     ):
         raise UnsupportedError("it has the basic kernel, and a clip or no TANH")
