@@ -17,7 +17,7 @@ from support.onnx_files import assert_close, from_text, make_model, noise, oracl
 from support.wholes import FUNCTIONS, load_whole
 
 EXPORTED = sorted(Path(__file__).with_name("exported").glob("*.onnx"))
-"""By tools/export_transformers.py."""
+assert EXPORTED, "tools/export_transformers.py writes them"
 
 WHOLES = {
     "bert": {"LayerNorm": 3, "Attention": 1, "Gelu": 1},
@@ -258,9 +258,7 @@ ROTATIONS = {
     "interleaved": (NEIGHBOURS + PAIRS + STACKED, {"interleaved": True}),
     "gathered": (
         "v = Reshape(x, paired) a = Gather <axis = -1> (v, first) "
-        "b = Gather <axis = -1> (v, second)"
-        + PAIRS
-        + STACKED,
+        "b = Gather <axis = -1> (v, second)" + PAIRS + STACKED,
         {"interleaved": True},
     ),
     "partial": (
