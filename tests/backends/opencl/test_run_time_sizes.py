@@ -33,7 +33,8 @@ def runtime():
 
 def trials(quick_cases=None):
     """The quick ones are the first case of each operator, on the targets in turn, unless given."""
-    cases = [c for c in OPERATOR_CASES if not c.name.startswith(("NonMax", "Detection", "Unique"))]
+    left_out = "NonMax", "Detection", "Unique", "Lstm"  # An Lstm is written out for each length.
+    cases = [c for c in OPERATOR_CASES if not c.name.startswith(left_out)]
     seen = set()
     for case in filter(free_sizes, (*cases, *GRAPH_CASES)):
         family, is_graph = case.name.split("-")[0], case in GRAPH_CASES
