@@ -39,10 +39,14 @@ class NetworkCase:
         """The network and two sets of inputs, as for the kit's own cases."""
         network = self.network if isinstance(self.network, Network) else read(self.network)
         given, random = self.inputs or {}, np.random.default_rng(zlib.crc32(self.name.encode()))
-        drawn = {name: info for name, info in network.inputs.items() if name not in given}
+        drawn = {
+            name: info.with_shape(network._default_shapes.get(name, info.shape))
+            for name, info in network.inputs.items()
+            if name not in given
+        }
         for name, info in drawn.items():
             subject = f"case {self.name!r} needs input {name!r} in its inputs"
-            require(not is_open(info), f"{subject}, because its shape is open")
+            require(not is_open(info), f"{subject}, because its shape is open and has no default")
             require(self.outputs is None, f"{subject}, because it has outputs")
         feeds = [{n: _values(info).draw(random) for n, info in drawn.items()} for _ in range(2)]
         return network, [{**given, **feed} for feed in feeds]

@@ -21,7 +21,8 @@ from armlite.testing import Conformance, NetworkCase, Tolerance
 
 def doubling():
     network, unit = Network(), Quantization(scales=(1.0,), zero_points=(0,))
-    x, add = network.input("x", (3,), "int8"), ops.ElementwiseBinary(kind="add")
+    x = network.input("x", (None,), "int8", default_shape=(3,))
+    add = ops.ElementwiseBinary(kind="add")
     op = ops.Quantized(operator=add, inputs=(unit, unit), output=unit)
     network.output("y", network.add(op, x, x))
     return network
