@@ -27,7 +27,7 @@ RETURNED = """
     memory.allocation:AllocatorInfo memory.allocation:RuntimeAllocator memory.planner:Request
     memory.supplier:AllocatorStatistics optimizer.schedule:Edge optimizer.specialization:Placement
     optimizer.support:SupportReport optimizer.support:Unsupported runtime.io.binding:Binding
-    runtime.arena:MemoryReport
+    memory.manager:MemoryReport runtime.pool:WorkingMemory
 """.split()  # noqa: SIM905
 MADE_BY_ARMLITE = (
     "BackendCache|Layer|(Loaded|Optimized)Network|SubgraphView|Tensor|Varying|.*Context"

@@ -24,12 +24,12 @@ from armlite.insight.subject import (
     surveyed,
     used_devices,
 )
+from armlite.memory.manager import MemoryReport
 from armlite.optimizer.assign import Assignment
 from armlite.optimizer.obstacles import Part, Unsupported
 from armlite.optimizer.planning import survey_of
 from armlite.optimizer.specialization import Placement
 from armlite.optimizer.support import report_of
-from armlite.runtime.arena import MemoryReport
 from armlite.runtime.context import ExecutionContext
 from armlite.runtime.values import RunValue
 

@@ -32,6 +32,15 @@ class Location:
     offset: int
 
 
+@dataclass(frozen=True, kw_only=True)
+class MemoryReport:
+    activation_bytes: int
+    """All working memory: inputs, outputs, what lies between them, scratch and state."""
+    constant_bytes: int
+    peak_live_bytes: int
+    """The most that each arena must hold at one step, summed: no plan can be smaller."""
+
+
 def choose_planner(planner: str | Planner) -> Planner | None:
     """The function that plans an arena, or None for one block per tensor."""
     if callable(planner):

@@ -7,6 +7,7 @@ from typing import BinaryIO
 
 from armlite.graph.network import spell_ports
 from armlite.graph.tensor import TensorInfo
+from armlite.memory.manager import MemoryReport
 from armlite.optimizer.planning import Build
 from armlite.optimizer.schedule import Edge
 from armlite.optimizer.specialization import Placement
@@ -17,8 +18,13 @@ Target = str | os.PathLike[str] | BinaryIO
 class OptimizedNetwork:
     """A network that is ready to load, any number of times."""
 
-    def __init__(self, made: Build, write: Callable[[Build, Target], None]) -> None:
-        self._build, self._write = made, write
+    def __init__(
+        self,
+        made: Build,
+        write: Callable[[Build, Target], None],
+        forecast: Callable[[Build], MemoryReport],
+    ) -> None:
+        self._build, self._write, self._forecast = made, write, forecast
 
     @property
     def inputs(self) -> dict[str, TensorInfo]:
@@ -51,6 +57,11 @@ class OptimizedNetwork:
         build = self._build
         compiled = build.specializations if build.survey else build.specializations[:1]
         return [edge for specialization in compiled for edge in specialization.schedule.edges]
+
+    @property
+    def memory(self) -> MemoryReport:
+        """What `load` takes with its default keywords. Asking takes no memory."""
+        return self._forecast(self._build)
 
     def save(self, target: Target) -> None:
         """Write an engine to a path or a binary stream. `armlite.load` opens it."""

@@ -1,8 +1,11 @@
-"""The working memory of one execution context. Its segments take turns in it."""
+"""The working memory of an execution context, or of several. Their segments take turns in it."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
+from armlite.errors import ArmliteError
 from armlite.memory.handles import HandleFactory
 from armlite.memory.manager import Location, MemoryManager, planned
 from armlite.memory.planner import Planner, Request, arena_size
@@ -10,15 +13,6 @@ from armlite.memory.supplier import BlockSupplier
 
 Home = tuple[str, str]
 """The ids of a backend and of one of its handle factories."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class MemoryReport:
-    activation_bytes: int
-    """All working memory: inputs, outputs, what lies between them, scratch and state."""
-    constant_bytes: int
-    peak_live_bytes: int
-    """The most that each arena must hold at one step, summed: no plan can be smaller."""
 
 
 @dataclass(frozen=True)
@@ -41,15 +35,38 @@ class _Block:
 
 
 class Arena:
-    """One block for each handle factory in use."""
+    """One block for each handle factory in use. The blocks go when the last tenant leaves."""
 
     def __init__(self, suppliers: Mapping[str, BlockSupplier]) -> None:
         self._suppliers = suppliers
         self._blocks: dict[Home, _Block] = {}
+        self._tenants: dict[object, Callable[[], None]] = {}
+        self._lock = threading.RLock()
+        self.last_tenant: object = None
+        """The one whose bytes it holds."""
 
     @property
     def nbytes(self) -> int:
         return sum(block.manager.nbytes for block in list(self._blocks.values()))
+
+    def join(self, tenant: object, vacate: Callable[[], None]) -> None:
+        """`vacate` must drop all that the tenant has in the blocks."""
+        with self._lock:
+            self._tenants[tenant] = vacate
+
+    def leave(self, tenant: object) -> None:
+        with self._lock:
+            self._tenants.pop(tenant, None)
+            if self._tenants:
+                return
+            blocks, self._blocks = self._blocks, {}
+        while blocks:
+            blocks.popitem()[1].manager.release()
+
+    def vacate(self, staying: object) -> None:
+        for tenant, vacate in self._tenants.copy().items():
+            if tenant is not staying:
+                vacate()
 
     def lay_out(
         self, home: Home, factory: HandleFactory, requests: Sequence[Request], planner: Planner
@@ -68,17 +85,27 @@ class Arena:
 
     def grow(self, home: Home, layout: Layout) -> None:
         """Exchange a block for one that holds `layout`. Nothing may use the old one any more."""
-        if home in self._blocks:
-            self._blocks.pop(home).manager.release()
+        old = self._blocks.pop(home, None)
+        if old is None:
+            self._take(home, layout)
+            return
+        old.manager.release()
+        nbytes = max(layout.nbytes, old.layout.nbytes)
+        alignment = max(layout.alignment, old.layout.alignment)
+        try:
+            self._take(home, replace(layout, nbytes=nbytes, alignment=alignment))
+        except ArmliteError:
+            if len(self._tenants) > 1:  # The others keep the memory that they had.
+                with suppress(ArmliteError):
+                    self._take(home, old.layout)
+            raise
+
+    def _take(self, home: Home, layout: Layout) -> None:
         manager = MemoryManager(layout.factory, self._suppliers[home[0]])
         self._blocks[home] = _Block(manager, manager.block(layout.nbytes, layout.alignment), layout)
 
     def locations(self, home: Home, layout: Layout) -> list[Location]:
         return [Location(self._blocks[home].start.memory, offset) for offset in layout.offsets]
-
-    def release(self) -> None:
-        while self._blocks:
-            self._blocks.popitem()[1].manager.release()
 
 
 def _within(new: Request, old: Request) -> bool:

@@ -70,8 +70,8 @@ class Constants:
                 claim.locations[slot] = entry.location
         return [slot for slot in slots if slot not in claim.locations]
 
-    def add(self, claim: Claim, slots: Sequence[Slot], wait: Callable[[str], None]) -> None:
-        """Upload and claim new ones. `wait` waits for a backend."""
+    def add(self, claim: Claim, slots: Sequence[Slot], wait: Callable[[str], None] | None) -> None:
+        """Upload and claim new ones. `wait` waits for a backend; without it they get only room."""
         by_factory: dict[tuple[str, str], list[Slot]] = defaultdict(list)
         for slot in slots:
             by_factory[slot.backend, slot.factory.id].append(slot)
@@ -84,7 +84,8 @@ class Constants:
                 shared = {at.memory: SharedMemory(at.memory) for at in places}
                 places = [Location(shared[at.memory], at.offset) for at in places]
             locations = dict(zip(members, places, strict=True))
-            _upload(locations, functools.partial(wait, backend))
+            if wait is not None:
+                _upload(locations, functools.partial(wait, backend))
             claim.locations.update(locations)
             for slot, location in locations.items():
                 self._entries[_kind(slot)].append(_Entry(slot, location, group))

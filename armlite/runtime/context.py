@@ -1,5 +1,6 @@
 """All that one run has to itself, and the one way to run."""
 
+import threading
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -14,7 +15,7 @@ from armlite.graph.graph import Graph, Origin, State
 from armlite.graph.host import Values
 from armlite.graph.limits import Budget
 from armlite.graph.tensor import Shape, TensorInfo
-from armlite.memory.manager import Location
+from armlite.memory.manager import Location, MemoryReport
 from armlite.optimizer.recipe import Variant
 from armlite.optimizer.schedule import Slot
 from armlite.optimizer.segment import Result, Routine, Scope, Site
@@ -39,6 +40,7 @@ class Repeat(NamedTuple):
     """A weak reference, since a binding's launch holds the caller's memory."""
     inputs: Sequence[tuple[str, Shape, np.dtype[Any]]] | None
     """The arrays that it takes, unless it is tied to a binding's."""
+    has_tables: bool
 
 
 class Attached(Protocol):
@@ -67,12 +69,14 @@ class Attached(Protocol):
 class ExecutionContext:
     """One arena, the sizes, and the state. A run that fails leaves the state as it was."""
 
-    def __init__(self, executable: Executable) -> None:
+    def __init__(self, executable: Executable, arena: Arena | None = None) -> None:
         self.executable = executable
         self._segments: dict[Site, list[LoadedSegment]] = defaultdict(list)
         # No method, since a cycle would keep a closed model's file in memory.
         self.forget_programs = partial(_forget_programs, self._segments)
-        self.arena = Arena(executable.suppliers)
+        self.arena = arena or Arena(executable.suppliers)
+        # Another tenant of the arena may vacate this one while it closes.
+        self._tenant, self._vacating = object(), threading.RLock()
         self.cells = Cells(executable, self.forget_programs)
         self.state: dict[str, RunValue] = {}
         self.bindings: weakref.WeakSet[Attached] = weakref.WeakSet()
@@ -96,11 +100,13 @@ class ExecutionContext:
 
     @property
     def peak_live_bytes(self) -> int:
-        peaks = (loaded.plan.peak for loaded in self.segments if loaded.plan and loaded.program)
+        peaks = (loaded.plan.peak for loaded in self.segments if loaded.plan)
         return max(peaks, default=0)
 
     def load(self) -> None:
         """Make ready what was compiled ahead, so that runs of it take no memory."""
+        self.arena.join(self._tenant, self._vacate)
+        self.take_over_arena()
         variants = self.executable.build.variants
         # Under a range, the variant for `max` comes second and takes the arena for all.
         for variant in (
@@ -119,6 +125,14 @@ class ExecutionContext:
         self.latest.update((first.segment.site, first) for first in variants[:1])
         for loaded in self.segments:
             self._place(loaded)
+
+    def take_over_arena(self) -> None:
+        """If another tenant has had a turn, the tables that lay there must be uploaded again."""
+        if self.arena.last_tenant is not self._tenant:
+            self._in_arena = None
+            if self.repeat and self.repeat.has_tables:
+                self.repeat = None
+            self.arena.last_tenant = self._tenant
 
     def scope(self, inputs: Mapping[str, RunValue]) -> Scope:
         """The caller's inputs and the state, once their shapes are seen to be allowed."""
@@ -177,16 +191,24 @@ class ExecutionContext:
         return slot.factory if slot else next(dense), candidate.backend.wait
 
     def close(self) -> None:
-        for binding in list(self.bindings):
-            binding.release()
-        segments, self.state, self.repeat = self.segments, {}, None
-        self._segments.clear()
-        for loaded in segments:
-            loaded.stop()
+        with self._vacating:
+            for binding in list(self.bindings):
+                binding.release()
+            segments, self.state, self.repeat = self.segments, {}, None
+            self._segments.clear()
+            for loaded in segments:
+                loaded.stop()
         self.cells.release()
-        self.arena.release()
+        self.arena.leave(self._tenant)
         for loaded in segments:
             loaded.unplace(close=True)
+
+    def _vacate(self, staying: LoadedSegment | None = None) -> None:
+        with self._vacating:
+            self.repeat = None
+            for loaded in self.segments:
+                if loaded is not staying:
+                    loaded.unplace()
 
     def _add(self, variant: Variant, scope: Scope | None = None) -> LoadedSegment:
         """In place of the one that ran longest ago, if there are many and no binding uses it."""
@@ -219,9 +241,8 @@ class ExecutionContext:
 
     def _place(self, loaded: LoadedSegment) -> None:
         def vacate() -> None:
-            for other in self.segments:
-                if other is not loaded:
-                    other.unplace()
+            self._vacate(loaded)
+            self.arena.vacate(self._tenant)
 
         if not loaded.is_ready:
             with self.executable.lock:
@@ -279,7 +300,7 @@ class ExecutionContext:
         self._in_arena = content
         if loaded.is_stateless_whole:
             given = [(name, value.shape, value.info.dtype) for name, value in scope.items()]
-            self.repeat = Repeat(weakref.ref(launch), None if moved else given)
+            self.repeat = Repeat(weakref.ref(launch), None if moved else given, loaded.has_tables)
         self._next_state.update((n, value) for n, value in made.items() if isinstance(n, State))
         return made
 
@@ -333,6 +354,15 @@ class ExecutionContext:
                 cells[root] = (start and _with_room_after(start, info)) or take(name, root)
             made[name] = RunValue(info).move_to(cells[root])
         return cells
+
+
+def memory_of(contexts: Sequence[ExecutionContext]) -> MemoryReport:
+    """Of the contexts of one executable."""
+    return MemoryReport(
+        activation_bytes=sum(context.nbytes for context in contexts),
+        constant_bytes=contexts[0].executable.constants.nbytes,
+        peak_live_bytes=sum(context.peak_live_bytes for context in contexts),
+    )
 
 
 def _forget_programs(segments: Mapping[Site, list[LoadedSegment]]) -> None:

@@ -31,7 +31,10 @@ class Executable:
         planner: Planner | None,
         *,
         shared: bool = False,
+        only_plans: bool = False,
     ) -> None:
+        self.only_plans = only_plans
+        """Its memory is only counted: nothing is uploaded, and no backend is called."""
         self.build, self.suppliers, self.lock, self.planner = build, suppliers, lock, planner
         self.rules, self.state = build.request.rules, build.request.state
         self.inputs = [name for name in self.rules.declared if name not in self.state]

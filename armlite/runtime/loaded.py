@@ -14,17 +14,16 @@ from armlite.backend import ProfileEvent
 from armlite.engine.writer import write_engine
 from armlite.errors import ArmliteError, blame, drop_locals, listing, require, wrapped
 from armlite.graph.network import spell_ports
-from armlite.memory.manager import choose_planner
+from armlite.memory.manager import MemoryReport, choose_planner
 from armlite.memory.planner import Planner
 from armlite.memory.supplier import freeing_now
 from armlite.optimizer.optimized import OptimizedNetwork, Target, spell_backends
 from armlite.optimizer.schedule import Edge
 from armlite.optimizer.specialization import Placement, Specialization, placement
 from armlite.reporting import Recorder, Reporting
-from armlite.runtime.arena import MemoryReport
 from armlite.runtime.backends import Backends
 from armlite.runtime.background import Background
-from armlite.runtime.context import ExecutionContext
+from armlite.runtime.context import ExecutionContext, memory_of
 from armlite.runtime.executable import Executable
 from armlite.runtime.forking import FORKED, is_held
 from armlite.runtime.io.binding import Binding
@@ -33,7 +32,7 @@ from armlite.runtime.io.converters import Converters
 from armlite.runtime.io.output_allocator import OutputAllocator, OutputBlocks
 from armlite.runtime.io.ports import Ports, run_again
 from armlite.runtime.launch import Execute
-from armlite.runtime.pool import ContextPool
+from armlite.runtime.pool import ContextPool, SharingContextPool, WorkingMemory
 from armlite.runtime.program import Program
 
 _T = TypeVar("_T")
@@ -65,6 +64,7 @@ class LoadedNetwork:
         optimized: OptimizedNetwork,
         planner: str | Planner = "greedy",
         max_concurrency: int = 1,
+        shared: WorkingMemory | None = None,
     ) -> None:
         self._build = build = optimized._build
         self.inputs = optimized.inputs
@@ -80,10 +80,13 @@ class LoadedNetwork:
         self._executable = Executable(
             build, backends.suppliers, runtime._lock, choose_planner(planner), shared=count > 1
         )
-        contexts = [ExecutionContext(self._executable) for _ in range(count)]
+        contexts = [
+            ExecutionContext(self._executable, shared._arena if shared else None)
+            for _ in range(count)
+        ]
         self._converters = {c: Converters(c, backends.evaluate) for c in contexts}
-        self._pool, self._background = ContextPool(contexts), Background(count)
-        self._latest = contexts[0]
+        self._pool = SharingContextPool(contexts[0], shared) if shared else ContextPool(contexts)
+        self._background, self._latest = Background(count), contexts[0]
         with ExitStack() as undo:
             undo.callback(lambda: runtime)  # Keeps the backends open until all else is undone.
             undo.callback(self._executable.close)
@@ -113,12 +116,7 @@ class LoadedNetwork:
     @property
     def memory(self) -> MemoryReport:
         """What it holds now, for all its runs at once and all the shapes that it keeps."""
-        contexts = self._pool.contexts
-        return MemoryReport(
-            activation_bytes=sum(context.nbytes for context in contexts),
-            constant_bytes=self._executable.constants.nbytes,
-            peak_live_bytes=sum(context.peak_live_bytes for context in contexts),
-        )
+        return memory_of(self._pool.contexts)
 
     def run(
         self,
@@ -146,7 +144,7 @@ class LoadedNetwork:
         An input that is not a host array is not copied: the call then returns when the run is done.
         """
         with Reporting(self._runtime._recorder, "run_failed"):
-            require(not self._pool.is_mine, "a network cannot be used from inside its own run")
+            self._pool.require_outside()
             require(not self._runtime._abandoned, FORKED)
             copies = {}
             for name, value in self._by_name(inputs, "input").items():
@@ -198,6 +196,10 @@ class LoadedNetwork:
             return
         with Reporting(self._runtime._recorder, "release_failed"):
             require(not self._pool.is_mine, "a network cannot close from inside its own run")
+            require(
+                not (self._pool.is_blocked_by_me and self._background.unfinished),
+                "a network cannot close from inside a run that its own runs are waiting for",
+            )
             self._background.finish(close=True)
             self._pool.close()
             with self._closing:
@@ -245,8 +247,7 @@ class LoadedNetwork:
     def _take_turn(
         self, work: Callable[[ExecutionContext], _T], context: ExecutionContext | None, queued: bool
     ) -> _T:
-        if self._pool.is_mine:
-            raise ArmliteError("a network cannot be used from inside its own run")
+        self._pool.require_outside()
         if self._runtime._abandoned:
             raise ArmliteError(FORKED)
         if self._in_order and self._background.unfinished and not queued:

@@ -1,34 +1,30 @@
-"""The execution contexts of one network, and the turns that threads take at them."""
+"""The execution contexts of one network, and the working memory that several networks share."""
 
 import itertools
-import threading
-from collections.abc import Sequence
-from queue import SimpleQueue
+from collections.abc import Mapping, Sequence
 
 from armlite.errors import ArmliteError, require
+from armlite.memory.supplier import BlockSupplier
+from armlite.runtime.arena import Arena
 from armlite.runtime.context import ExecutionContext
+from armlite.runtime.turns import Turns
 
 
-class ContextPool:
-    """Which thread has which context.
-
-    Ctrl-C can come between any two steps, and leave a lock held. So there is none: a context is
-    claimed by one atomic step, and given back by the thread's id, which can be done twice.
-    """
+class ContextPool(Turns[ExecutionContext]):
+    """Which thread has which context."""
 
     def __init__(self, contexts: Sequence[ExecutionContext]) -> None:
-        self.contexts, self.closed = contexts, False
-        self._holders: dict[ExecutionContext, int] = {}
-        self._waiting: dict[int, SimpleQueue[None]] = {}
-        self._choices = itertools.count()
+        super().__init__(contexts)
+        self.contexts, self._choices = contexts, itertools.count()
 
     @property
-    def is_mine(self) -> bool:
-        return threading.get_ident() in [*self._holders.values()]
+    def is_blocked_by_me(self) -> bool:
+        """This thread is in a run that any other run of the network may have to wait for."""
+        return self.is_mine
 
-    @property
-    def others_are_busy(self) -> bool:
-        return len(self._holders) > self.is_mine
+    def require_outside(self) -> None:
+        if self.is_mine:
+            raise ArmliteError("a network cannot be used from inside its own run")
 
     def least_bound(self) -> ExecutionContext:
         """Equals take turns, so threads that all bind at once still get a context each."""
@@ -38,44 +34,55 @@ class ContextPool:
             key=lambda context: len(context.bindings),
         )
 
+
+class WorkingMemory:
+    """One arena for the models that are loaded with it. They run one at a time."""
+
+    def __init__(self, suppliers: Mapping[str, BlockSupplier]) -> None:
+        self._arena = Arena(suppliers)
+        self._turns = Turns([self._arena], in_order=True)
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the arena now. It is freed when the last of its models closes."""
+        return self._arena.nbytes
+
+    def __repr__(self) -> str:
+        return f"<WorkingMemory of {self.nbytes} bytes>"
+
+    def _require_outside(self) -> None:
+        require(
+            not self._turns.is_mine,
+            "a network cannot be used from inside a run or a load that has its working memory",
+        )
+
+
+class SharingContextPool(ContextPool):
+    """The one context of a network whose arena is `shared`.
+
+    The turn at the arena comes first. So a thread that waits holds nothing, and a network can
+    close while another one runs.
+    """
+
+    def __init__(self, context: ExecutionContext, shared: WorkingMemory) -> None:
+        super().__init__([context])
+        self._shared = shared
+
+    @property
+    def is_blocked_by_me(self) -> bool:
+        return self._shared._turns.is_mine
+
+    def require_outside(self) -> None:
+        super().require_outside()
+        self._shared._require_outside()
+
     def take(self, wanted: ExecutionContext | None = None) -> ExecutionContext:
-        """Wait for that context, or for any. `give_back` must follow, even if this raises."""
-        me = threading.get_ident()
-        while not self.closed:
-            for context in self.contexts if wanted is None else (wanted,):
-                if self._holders.setdefault(context, me) == me and not self.closed:
-                    self._waiting.pop(me, None)
-                    return context
-            self._wait(me)
-        raise ArmliteError("the network is closed")
+        if not self.closed:
+            self._shared._turns.take()
+        context = super().take(wanted)
+        context.take_over_arena()
+        return context
 
     def give_back(self) -> None:
-        me = threading.get_ident()
-        for context in self.contexts:
-            if self._holders.get(context) == me:
-                del self._holders[context]
-        if self._waiting:
-            self._waiting.pop(me, None)
-            self._wake()
-
-    def close(self) -> None:
-        """Give no more turns, and wait for those that are being had."""
-        require(not self.is_mine, "a network cannot close from inside its own run")
-        self.closed = True
-        self._wake()
-        try:
-            while self._holders:
-                self._wait(threading.get_ident())
-        finally:
-            self._waiting.pop(threading.get_ident(), None)
-
-    def _wait(self, me: int) -> None:
-        """The first call only signs up, so the caller looks again before it can miss a change."""
-        if me in self._waiting:
-            self._waiting[me].get()
-        else:
-            self._waiting[me] = SimpleQueue()
-
-    def _wake(self) -> None:
-        for queue in [*self._waiting.values()]:
-            queue.put(None)
+        super().give_back()
+        self._shared._turns.give_back()

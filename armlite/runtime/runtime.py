@@ -33,8 +33,10 @@ from armlite.reporting import Recorder, Reporting
 from armlite.runtime import forking
 from armlite.runtime.backends import Backends
 from armlite.runtime.engines import open_engine
+from armlite.runtime.forecast import forecast
 from armlite.runtime.loaded import LoadedNetwork
 from armlite.runtime.notices import report_fallback, report_precision
+from armlite.runtime.pool import WorkingMemory
 
 
 class Runtime:
@@ -71,6 +73,7 @@ class Runtime:
                 check_limits(limits),
             )
         self._networks: weakref.WeakSet[LoadedNetwork] = weakref.WeakSet()
+        self._pools: weakref.WeakSet[WorkingMemory] = weakref.WeakSet()
         self._allocators: dict[str, RuntimeAllocator] = {}
         self._lock = threading.RLock()
         self._closed = self._abandoned = False
@@ -165,19 +168,39 @@ class Runtime:
         *,
         planner: str | Planner = "greedy",
         max_concurrency: int = 1,
+        working_memory: WorkingMemory | None = None,
     ) -> LoadedNetwork:
         """Plan and acquire the memory of a network or a saved engine, and make its workloads.
 
         `planner` is "greedy", "separate" (one block for each tensor) or a function from requests
-        to offsets. Working memory is reserved for `max_concurrency` runs at once.
+        to offsets. Working memory is reserved for `max_concurrency` runs at once. Models that
+        get the same `working_memory` share one arena, and take turns.
         """
         with self._call("load_failed"):
             _require_count("max_concurrency", max_concurrency)
+            if working_memory is not None:
+                self._check_sharing(working_memory, planner, max_concurrency)
             if not isinstance(optimized, OptimizedNetwork):
                 optimized = self._open(optimized)
-            model = LoadedNetwork(self, self._adopt(optimized), planner, max_concurrency)
-            self._networks.add(model)
-            return model
+            optimized = self._adopt(optimized)
+            if working_memory is None:
+                return self._load(optimized, planner, max_concurrency, None)
+        try:
+            try:
+                working_memory._turns.take()  # Before the runtime's lock, as a run takes them.
+                with self._call("load_failed"):
+                    return self._load(optimized, planner, 1, working_memory)
+            finally:
+                working_memory._turns.give_back()
+        finally:  # Ctrl-C may have come inside the call above.
+            working_memory._turns.give_back()
+
+    def working_memory(self) -> WorkingMemory:
+        """A pool to give to `load`. Its models share one arena, the size of the largest."""
+        with self._call("load_failed"):
+            pool = WorkingMemory(self._backends.suppliers)
+            self._pools.add(pool)
+            return pool
 
     def allocator(self, backend_id: str) -> RuntimeAllocator:
         """The allocator that gives out memory of a backend."""
@@ -232,10 +255,34 @@ class Runtime:
                 require(not self._closed, "the runtime is closed")
                 yield
 
+    def _load(
+        self,
+        optimized: OptimizedNetwork,
+        planner: str | Planner,
+        max_concurrency: int,
+        shared: WorkingMemory | None,
+    ) -> LoadedNetwork:
+        model = LoadedNetwork(self, optimized, planner, max_concurrency, shared)
+        self._networks.add(model)
+        return model
+
+    def _check_sharing(self, pool: WorkingMemory, planner: object, max_concurrency: int) -> None:
+        require(
+            isinstance(pool, WorkingMemory) and pool in self._pools,
+            f"working_memory must come from working_memory() of this runtime, not be {pool!r}",
+        )
+        require(
+            max_concurrency == 1,
+            "models that share working memory take turns, so max_concurrency must be 1",
+        )
+        require(planner != "separate", "the planner 'separate' makes no arena that could be shared")
+        pool._require_outside()
+
     def _after_fork(self) -> None:
         """What another thread was in the middle of can be neither used nor freed here."""
         models = list(self._networks)
-        if forking.is_held(self._lock) or any(model._is_busy for model in models):
+        in_turn = any(pool._turns.others_are_busy for pool in self._pools)
+        if in_turn or forking.is_held(self._lock) or any(model._is_busy for model in models):
             self._abandoned = True
             self._finalizer.detach()
             for model in models:
@@ -281,7 +328,7 @@ class Runtime:
             with Reporting(recorder, "save_failed"):
                 write_engine(saved, target)
 
-        return OptimizedNetwork(made, write)
+        return OptimizedNetwork(made, write, forecast)
 
     def _open(
         self, source: Source, max_threads: int | None = None, **settings: Any

@@ -116,6 +116,7 @@ class LoadedSegment:
     def stop(self) -> None:
         """The first half of `unplace`. After it, the arena may go."""
         self._stop.close()
+        self._release()  # Again, in case Ctrl-C cut it short at an earlier stop.
 
     def unplace(self, *, close: bool = False) -> None:
         """With `close`, its constants go too."""
@@ -137,8 +138,12 @@ class LoadedSegment:
         return any(getattr(user, "bound_to", None) is self for user in self.users)
 
     def forget_programs(self) -> None:
-        for launches in self.users.values():
+        for launches in list(self.users.values()):
             launches.clear()
+
+    @property
+    def has_tables(self) -> bool:
+        return bool(self._passing) or any(isinstance(n, Computed) for n in self.schedule.inputs)
 
     def tables(self) -> list[tuple[Slot, Array]]:
         """What lies in the arena all through a run, and follows from the sizes alone."""
@@ -158,7 +163,7 @@ class LoadedSegment:
                 layers=tuple(s.layer for s in steps if s.layer and s.backend == candidate.id),
             )
             for candidate in executable.candidates.values()
-            if candidate.id in used
+            if candidate.id in used and not executable.only_plans
         }
         for backend, context in contexts.items():
             with blame(f"backend {backend.id!r} failed in before_load"):
@@ -170,7 +175,9 @@ class LoadedSegment:
                 self._stop.callback(_logged, backend.id, backend.wait)
         weights = [] if self._has_constants else self._claim_constants()
         plan = self._make_room(arena, vacate)
-        executable.constants.add(self._claim, weights, self._wait)
+        executable.constants.add(
+            self._claim, weights, None if executable.only_plans else self._wait
+        )
         self._has_constants = True
         self.locations.update(self._claim.locations)
         for home, (slots, layout) in plan.layouts.items():
@@ -181,7 +188,7 @@ class LoadedSegment:
             places = manager.place(list(needs.values()), executable.planner)
             self.locations.update(zip(needs, places, strict=True))
         self.memories += dict.fromkeys(location.memory for location in self.locations.values())
-        self.program = self._program(self.locations, None)
+        self.program = None if executable.only_plans else self._program(self.locations, None)
         for backend, context in contexts.items():
             with blame(f"backend {backend.id!r} failed in after_load"):
                 backend.after_load(context)

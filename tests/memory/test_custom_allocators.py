@@ -6,6 +6,7 @@ import os
 import struct
 import threading
 from multiprocessing import shared_memory
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -257,3 +258,40 @@ def test_allocator_may_close_a_model_to_make_room():
     for _ in range(2):
         cached.append(load_on("reference", chain(RELU), allocators={"reference": allocator}))
     assert (len(allocator.given), len(allocator.freed)) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda inner: inner, armlite.TrackingAllocator, armlite.PoolAllocator]
+)
+def test_allocator_that_asks_is_told_the_purpose(backend, wrap):
+    class Asking:
+        wants_purpose, blocks = True, {}
+
+        def allocate(self, nbytes, alignment, *, purpose):
+            assert purpose not in self.blocks
+            return self.blocks.setdefault(purpose, bytearray(nbytes))
+
+        def free(self, block):
+            pass
+
+    with load_on(backend, dense(), allocators={backend: wrap(Asking())}) as model:
+        model.run(X)
+        has_result = {key: DENSE_OF_X.tobytes() in x for key, x in Asking.blocks.items()}
+    assert has_result == {"working": True, "constants": False}
+
+
+def test_pool_reuses_a_block_only_for_the_purpose_that_it_was_taken_for():
+    upstream = mock.Mock(wants_purpose=True, source=armlite.MemorySource.HOST)
+    upstream.allocate = lambda nbytes, alignment, purpose: bytearray(nbytes)
+    pool = armlite.PoolAllocator(upstream)
+    pool.free(block := pool.allocate(64, 64, purpose="constants"))
+    assert pool.allocate(64, 64, purpose="working") is not block
+    assert pool.allocate(64, 64, purpose="constants") is block
+
+
+@pytest.mark.parametrize("wrap", [lambda inner: inner, armlite.TrackingAllocator])
+def test_allocator_that_does_not_ask_gets_two_arguments(wrap):
+    allocator = mock.Mock(source=armlite.MemorySource.HOST)
+    allocator.allocate.side_effect = lambda nbytes, *rest, **more: bytearray(nbytes)
+    load_on("reference", dense(), allocators={"reference": wrap(allocator)}).close()
+    assert [(len(c.args), c.kwargs) for c in allocator.allocate.call_args_list] == [(2, {})] * 2

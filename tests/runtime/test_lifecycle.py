@@ -17,6 +17,7 @@ from armlite_backends.opencl.launch import programs
 from armlite_backends.opencl.memory import buffer_factory
 from armlite_backends.opencl.targets.cpu import batch_building, workers
 from support.backends import variant
+from support.interrupts import interrupted
 from support.networks import DENSE_OF_X, RELU, X, chain, dense, load_on
 from support.processes import python
 from support.targets import target_here
@@ -101,25 +102,6 @@ def test_runs_that_race_with_close_are_right_or_refused(backend):
         begun.wait(WAIT)
         runtime.close()
     assert {str(future.exception()) for future in futures} == {"the network is closed"}
-
-
-def interrupted(function, moment):
-    """Whether Ctrl-C came in time, at that one of the calls where Python looks for signals."""
-    moments = itertools.count()
-
-    def watch(frame, event, argument):
-        inside = "armlite" in frame.f_code.co_filename or "threading" in frame.f_code.co_filename
-        if inside and event in ("call", "c_return") and next(moments) == moment:
-            raise KeyboardInterrupt
-
-    try:
-        sys.setprofile(watch)
-        function()
-    except KeyboardInterrupt:
-        return True
-    finally:
-        sys.setprofile(None)
-    return next(moments) > moment
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")

@@ -1,0 +1,41 @@
+"""The memory that a network would take. It goes through a load that takes none."""
+
+import threading
+
+from armlite.errors import ArmliteError
+from armlite.memory.allocators import AlignedAllocator
+from armlite.memory.blocks import Purpose
+from armlite.memory.handles import HandleContext, HandleFactory, Memory, Storage, TensorHandle
+from armlite.memory.manager import MemoryReport
+from armlite.memory.planner import plan_greedily
+from armlite.memory.supplier import BlockSupplier, Lease, Ledger
+from armlite.optimizer.planning import Build
+from armlite.runtime.context import ExecutionContext, memory_of
+from armlite.runtime.executable import Executable
+
+
+def forecast(build: Build) -> MemoryReport:
+    """For the default planner, and one run at a time."""
+    suppliers = {c.id: _Counting(AlignedAllocator(), c.id, Ledger()) for c in build.candidates}
+    executable = Executable(build, suppliers, threading.RLock(), plan_greedily, only_plans=True)
+    context = ExecutionContext(executable)
+    try:
+        context.load()
+        return memory_of([context])
+    finally:
+        context.close()
+
+
+class _Counting(BlockSupplier):
+    def acquire(
+        self, factory: HandleFactory, nbytes: int, alignment: int, purpose: Purpose = "working"
+    ) -> Lease:
+        return Lease(None, nbytes, memory=_NoMemory())
+
+    def create_object(self, factory: HandleFactory, storage: Storage) -> Memory:
+        return _NoMemory()
+
+
+class _NoMemory(Memory):
+    def create_handle(self, context: HandleContext) -> TensorHandle:
+        raise ArmliteError("the memory is only planned")
