@@ -3,6 +3,7 @@
 import itertools
 import random
 import statistics
+import sys
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -26,7 +27,7 @@ SHAPES: dict[str, list[Shape]] = {
     "minilm_128": [(1, length) for length in range(1, 513)],
 }
 """They are run in random order, and again from the start if there are fewer than `_RUNS`."""
-_RUNS, _SETTLING, _TIMED, _CHECKED = 1000, 3, 100, 10
+_RUNS, _SETTLING, _TIMED, _CHECKED = 1000, 3, 50, 5
 _RESIDENT_AFTER = (100, 500, 1000)
 _RATIO, _SLACK_MS = 1.5, 1.0
 _RUNTIMES = ("armlite", "ONNX Runtime")
@@ -35,13 +36,14 @@ _RUNTIMES = ("armlite", "ONNX Runtime")
 def report(chosen: Sequence[Subject], options: Namespace, threads: int) -> dict[str, Any]:
     rows, failed = [], {}
     for name, runtime in itertools.product((subject.name for subject in chosen), _RUNTIMES):
+        print(f"{name} on {runtime}", file=sys.stderr, flush=True)
         arguments = name, runtime, options.backend, options.target, threads
         try:
             rows.append(apart.call(_series, *arguments, timeout=options.timeout))
         except apart.CallError as error:
             failed[f"{name} on {runtime}"] = str(error)
     _print_first_runs(rows)
-    _print_memory(rows)
+    _print_memory([row for row in rows if row["runtime"] == "armlite"])
     print("\n| Model | Fixed shape, ms | Run-time sizes, ms | Ratio | ONNX Runtime, ms |")
     print("|---|--:|--:|--:|--:|")
     repeated = [_repeated(subject, options, threads) for subject in chosen]
@@ -63,12 +65,12 @@ def _print_first_runs(rows: Sequence[dict[str, Any]]) -> None:
 
 def _print_memory(rows: Sequence[dict[str, Any]]) -> None:
     counts = " / ".join(f"{count:,}" for count in _RESIDENT_AFTER)
-    print(f"\n| Model | Runtime | Resident MiB after {counts} shapes ", end="")
-    print(f"| `constant_bytes` after {_SETTLING} / {_RUNS:,} |\n|---|---|--:|--:|")
+    print(f"\n| Model | Resident MiB after {counts} shapes ", end="")
+    print(f"| `constant_bytes` after {_SETTLING} / {_RUNS:,} |\n|---|--:|--:|")
     for row in rows:
         resident = " / ".join(f"{nbytes / 2**20:.0f}" for nbytes in row["resident_bytes"])
         constants = " / ".join(f"{nbytes:,}" for nbytes in row["constant_bytes"])
-        _print_row(row["model"], row["runtime"], resident, constants)
+        _print_row(row["model"], resident, constants)
 
 
 def _print_row(*cells: object) -> None:
@@ -87,7 +89,8 @@ def _series(
         if runtime == "armlite":
             model = stack.enter_context(subject.load(backend, target, shapes=None))
         run = model.run if model else peers.onnx_runtime(subject.path, threads)
-        for count, shape in enumerate(itertools.islice(itertools.cycle(shapes), _RUNS), 1):
+        runs = _RUNS if model else _SETTLING + _TIMED
+        for count, shape in enumerate(itertools.islice(itertools.cycle(shapes), runs), 1):
             timer = timed(lambda inputs=_resized(usual, shape): run(inputs))  # noqa: B008
             first = timer()
             if count <= _SETTLING + _TIMED:
