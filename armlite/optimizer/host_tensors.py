@@ -123,9 +123,7 @@ class HostTensors:
 
 
 def _is_small(info: TensorInfo) -> bool:
-    return (
-        not (isinstance(info.size, Size) or info.data_dependent) and 0 < info.size <= MOST_NUMBERS
-    )
+    return not (isinstance(info.size, Size) or info.data_dependent) and info.size <= MOST_NUMBERS
 
 
 def _one_of(results: Callable[[SizeValues], Any], index: int, sizes: SizeValues) -> Array:

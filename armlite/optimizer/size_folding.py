@@ -94,14 +94,16 @@ def _comparison(op: ops.Comparison, a: Array, b: Array) -> Array | None:
 
 
 def _reduce(op: ops.Reduce, x: Array) -> Array | None:
-    if op.kind not in _REDUCTIONS or x.ndim != 1 or op.reduced_axes(1) != (0,):
+    if op.kind not in _REDUCTIONS or x.ndim != 1 or not x.size or op.reduced_axes(1) != (0,):
         return None
     return objects(functools.reduce(_REDUCTIONS[op.kind], x)).reshape((1,) * op.keep_dims)
 
 
 def _gather(op: ops.Gather, x: Array, indices: Array) -> Any:
     size = x.shape[op.axis]
-    if any(isinstance(index, Size) or not -size <= index < size for index in indices.flat):
+    if not indices.size or any(
+        isinstance(index, Size) or not -size <= index < size for index in indices.flat
+    ):
         return None
     return objects(x.take(indices.astype(np.intp), op.axis))
 
