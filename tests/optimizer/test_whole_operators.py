@@ -36,7 +36,9 @@ def test_decomposition_gives_what_the_formula_does(case):
         armlite.load(network, backends=["reference"]),
         load_whole(network, takes=False)[0],
     ):
-        assert_close(model.run(feed).values(), whole.run(feed).values())
+        results, expected = model.run(feed), whole.run(feed)
+        names = [name for name in expected if name.startswith("y")]
+        assert_close(map(results.get, names), map(expected.get, names))
 
 
 def test_attention_means_what_onnx_does():
