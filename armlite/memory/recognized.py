@@ -29,8 +29,8 @@ class Recognized:
     def transfer(self, values: Array, *, write: bool) -> None:
         """Between the host and the tensor, through a handle of its own factory."""
         with blame(f"handle factory {self.factory.id!r} cannot copy it"):
-            block = replace(self.block(self.array.nbytes), imported=True, writable=write)
-            require(block.source in self.factory.imports, "it imports no DEVICE memory")
+            imported = MemorySource.DEVICE in self.factory.imports
+            block = replace(self.block(self.array.nbytes), imported=imported, writable=write)
             memory = open_block(self.factory, block)
             try:
                 transfer(memory, values, self.wait, write=write)

@@ -217,11 +217,12 @@ def test_older_plugin_whose_arrays_pose_as_pyopencls_still_imports_them(monkeypa
     assert (~y.base_data.cells).tobytes() == DENSE_OF_X.tobytes()
 
 
-def test_asynchronous_backend_is_waited_for_when_its_array_is_copied(monkeypatch):
+@pytest.mark.parametrize("imports", [MemorySource.DEVICE, MemorySource.NONE])
+def test_asynchronous_backend_is_waited_for_when_its_array_is_copied(monkeypatch, imports):
     def recognize(self, value):
         return DeviceArray(native=value, nbytes=X.nbytes, shape=X.shape, dtype="float32")
 
-    monkeypatch.setattr(VaultFactory, "imports", MemorySource.DEVICE)
+    monkeypatch.setattr(VaultFactory, "imports", imports)
     monkeypatch.setattr(VaultFactory, "recognize", recognize, raising=False)
     vault = Vault(X.nbytes)
     with armlite.Runtime(plugins=[Private]) as runtime:
