@@ -68,3 +68,10 @@ def test_operator_page_is_current():
     assert (ROOT / "docs" / "operators.md").read_text() == page, (
         "run: .venv/bin/python tools/operator_table.py > docs/operators.md"
     )
+
+
+def test_every_public_member_of_the_backend_interface_is_in_its_page():
+    listed = (ROOT / "tests" / "public_api.txt").read_text()
+    members = re.findall(r"^armlite\.backend\.(?:\w+\.)?(\w+)", listed, re.M)
+    words = re.findall(r"\w+", (ROOT / "docs" / "backends.md").read_text())
+    assert set(members) - set(words) == set()
