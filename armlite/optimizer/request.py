@@ -86,6 +86,10 @@ class Request:
     def main(self) -> Routine:
         return Routine(self.source)
 
+    def has_branch(self) -> bool:
+        """A branch may ignore an input, for which callers then pass a tensor of any size."""
+        return any(layer.op.name.upper() == "IF" for layer in self.main.graph.layers)
+
     def recipe(self, candidates: Sequence[Candidate], evaluate: Evaluator) -> Recipe:
         return Recipe(
             main=self.main,

@@ -1,6 +1,6 @@
 """Which input shapes a network may take."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -93,7 +93,8 @@ class ShapeRules:
             if bounds.min[axis] != bounds.max[axis]
         }
 
-    def check(self, shapes: Shapes) -> None:
+    def check(self, shapes: Shapes, may_differ: Callable[[], bool]) -> None:
+        """`may_differ` is asked if two dimensions of one name have different sizes."""
         for name, shape in shapes.items():
             fault, bounds = mismatch(shape, self.declared[name].shape), self.ranges.get(name)
             require(fault is None, f"input {name!r}: {fault}")
@@ -102,7 +103,11 @@ class ShapeRules:
                     f"input {name!r}: its shape {shape} is outside its ShapeRange, which is from "
                     f"{bounds.min} to {bounds.max}; optimize with a wider one"
                 )
-        self._spread(shapes)
+        try:
+            self._spread(shapes)
+        except ArmliteError:
+            if not may_differ():
+                raise
 
     def complete(self, shapes: Shapes) -> dict[str, Shape]:
         """`shapes`, with an input's default in each dimension that is still open."""

@@ -148,7 +148,7 @@ class ExecutionContext:
         if executable.rules.is_open:
             present = {name: value.info.shape for name, value in scope.items()}
             if present != self._checked:
-                executable.rules.check(present)
+                executable.rules.check(present, executable.build.request.has_branch)
                 self._checked = present
         return scope
 

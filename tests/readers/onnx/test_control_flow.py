@@ -43,6 +43,14 @@ def test_branch_that_is_not_taken_need_not_suit_the_shapes():
         run(from_text(text), {"c": YES, "x": noise(3)})
 
 
+def test_input_that_a_branch_ignores_need_not_keep_to_its_dimension_name():
+    text = """g (bool c, float[n] x, float[n] cache) => (y) {
+        y = If (c) <then_branch = a () => (r) { r = Neg (cache) },
+                    else_branch = b () => (r) { r = Abs (x) }>
+    }"""
+    check_runs(from_text(text), [{"c": NO, "x": noise(3), "cache": noise(n)} for n in (0, 1)])
+
+
 def test_loop_until_the_data_says_so(backend):
     text = """g (float[2, 3] x) => (y, all) <bool go = {1}, float most = {100}> {
         y, all = Loop ("", go, x) <body = b (int64 i, bool c, s) => (more, next, top) {
