@@ -18,6 +18,7 @@ from armlite.cli import main
 from armlite_backends.opencl import OpenCLBackend
 
 MODULES = ("armlite", "armlite.ops", "armlite.backend", "armlite.testing", "armlite.onnx_backend")
+MODULES += ("armlite.compat", "armlite.compat.onnxruntime", "armlite.compat.litert")
 # Users get these from calls, and never make them.
 RETURNED = """
     insight.benchmark:Benchmark insight.comparison:Comparison insight.comparison:Difference
@@ -27,7 +28,8 @@ RETURNED = """
     memory.allocation:AllocatorInfo memory.allocation:RuntimeAllocator memory.planner:Request
     memory.supplier:AllocatorStatistics optimizer.schedule:Edge optimizer.specialization:Placement
     optimizer.support:SupportReport optimizer.support:Unsupported runtime.io.binding:Binding
-    memory.manager:MemoryReport runtime.pool:WorkingMemory
+    memory.manager:MemoryReport runtime.pool:WorkingMemory graph.header:Header
+    graph.header:Declared
 """.split()  # noqa: SIM905
 MADE_BY_ARMLITE = (
     "BackendCache|Layer|(Loaded|Optimized)Network|SubgraphView|Tensor|Varying|.*Context"

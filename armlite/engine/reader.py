@@ -145,4 +145,5 @@ def _request(fields: Mapping[str, Any], source: Callable[[], Graph]) -> Request:
         keep_float32=frozenset(fields["keep_float32"]),
         state=dict(fields.get("state", {})),
         constants=dict(fields.get("constants", {})),
+        metadata=dict(fields.get("metadata", {})),
     )

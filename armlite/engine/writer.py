@@ -68,6 +68,7 @@ def _request(build: Build) -> dict[str, Any]:
         ),
         "state": request.state,
         "constants": request.constants,
+        "metadata": request.metadata,
         "backends": {
             c.id: {
                 "used": c.id in used,

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from armlite.errors import abridged, blame, require
 from armlite.graph.composite import Composite
 from armlite.graph.graph import Graph, Layer, Origin
+from armlite.graph.header import Header
 from armlite.graph.lazy import LazyArray
 from armlite.graph.op import Op, infer_outputs
 from armlite.graph.tensor import Quantization, Shape, Tensor, TensorInfo
@@ -32,6 +33,7 @@ class Network:
         self._aliases: dict[str, dict[str, str]] = {"input": {}, "output": {}}
         # What its file needs and no reader has, by the layer that needs it.
         self._unreadable: dict[Origin, str] = {}
+        self._header, self._metadata = Header(), dict[str, str | bytes]()
         self._watcher: Any = None  # Set on the copy that `debug` or `compare` runs.
 
     @property
@@ -46,6 +48,16 @@ class Network:
     @property
     def layers(self) -> tuple[Layer, ...]:
         return tuple(self._layers.values())
+
+    @property
+    def metadata(self) -> Mapping[str, str | bytes]:
+        """ONNX's properties as text. TFLite's entries, and its appended files, as bytes."""
+        return dict(self._metadata)
+
+    @property
+    def header(self) -> Header:
+        """What its file declares: the inputs, the outputs, the signatures and the producer."""
+        return self._header
 
     def input(
         self,

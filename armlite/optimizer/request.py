@@ -40,6 +40,7 @@ class Request:
     """For an input: the output that it gets after each run."""
     constants: Mapping[str, Array] = field(default_factory=dict)
     """The inputs that `source` has as constants, and that `rules` no longer knows."""
+    metadata: Mapping[str, str | bytes] = field(default_factory=dict)
     unreadable: Mapping[Origin, str] = field(default_factory=dict)
     watcher: Watcher | None = None
 
@@ -78,6 +79,7 @@ class Request:
             keep_float32=check_held(keep_float32, network),
             state=check_state({} if state is None else state, network),
             constants=fixed,
+            metadata=network.metadata,
             unreadable=network._unreadable,
             watcher=network._watcher,
         )

@@ -8,9 +8,10 @@ import weakref
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
-from armlite.backend import ProfileEvent
+from armlite.backend import Device, ProfileEvent
 from armlite.engine.writer import write_engine
 from armlite.errors import ArmliteError, blame, drop_locals, listing, require, wrapped
 from armlite.graph.network import spell_ports
@@ -71,6 +72,8 @@ class LoadedNetwork:
         self.outputs = optimized.outputs
         self.signature = {f"{role}s": dict(names) for role, names in build.request.aliases.items()}
         """For "inputs" and for "outputs": the name in the file's signature -> the name here."""
+        self.metadata = dict(build.request.metadata)
+        """The file's own, as `Network.metadata` has it."""
         self._runtime, self._owns_runtime = runtime, False
         self._in_order, backends = build.has_state, runtime._backends
         ids = [candidate.id for candidate in build.candidates]
@@ -107,6 +110,12 @@ class LoadedNetwork:
             layers = {record.layer for record in ran}
             return [*ran, *(r for r in self._build.placement if r.layer not in layers)]
         return placement(*(made.state for made in self._compiled))
+
+    @property
+    def devices(self) -> list[Device]:
+        """The device of each backend that it was optimized for, in their order."""
+        backends = (candidate.backend for candidate in self._build.candidates)
+        return [replace(x, backend=b.id) for b in backends for x in b.devices if x.in_use]
 
     @property
     def edges(self) -> list[Edge]:

@@ -1,5 +1,6 @@
 """From an ONNX model to a `Network` with one layer for each node."""
 
+import itertools
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import onnx
 
 from armlite.errors import ArmliteError, blame, require
 from armlite.graph.composite import UnsupportedNetworkError
+from armlite.graph.header import Declared, Header
 from armlite.graph.limits import DEFAULT_LIMITS, Budget, Limits
 from armlite.graph.network import Dimension, Network
 from armlite.graph.tensor import Tensor
@@ -38,6 +40,8 @@ class Model:
     body: Body
     inputs: Mapping[str, Input]
     outputs: tuple[str, ...]
+    header: Header
+    metadata: Mapping[str, str]
 
 
 def read_onnx(source: ModelFiles | onnx.ModelProto, limits: Limits) -> Network:
@@ -85,11 +89,42 @@ def _model(proto: onnx.ModelProto, body: Body, budget: Budget) -> Model:
         inputs[value.name] = Input(declared_shape(value), DTYPES[code])
         with blame(f"input {value.name!r}"):
             budget.check_shape(inputs[value.name].shape or (), DTYPES[code].itemsize)
-    return Model(body=body, inputs=inputs, outputs=tuple(v.name for v in proto.graph.output))
+    outputs = tuple(value.name for value in proto.graph.output)
+    metadata = {entry.key: entry.value for entry in proto.metadata_props}
+    return Model(
+        body=body, inputs=inputs, outputs=outputs, header=_header(proto), metadata=metadata
+    )
+
+
+def _header(proto: onnx.ModelProto) -> Header:
+    properties: dict[str, str | int] = {
+        "producer_name": proto.producer_name,
+        "domain": proto.domain,
+        "version": proto.model_version if proto.HasField("model_version") else 2**63 - 1,
+        "description": proto.doc_string,
+        "graph_name": proto.graph.name,
+        "graph_description": proto.graph.doc_string,
+    }
+    return Header(
+        format="onnx",
+        properties=properties,
+        inputs=tuple(itertools.starmap(_declared, enumerate(run_time_inputs(proto.graph)))),
+        outputs=tuple(itertools.starmap(_declared, enumerate(proto.graph.output))),
+    )
+
+
+def _declared(index: int, value: onnx.ValueInfoProto) -> Declared:
+    tensor, shape = value.type.tensor_type, declared_shape(value)
+    dtype, names = DTYPES.get(tensor.elem_type), (size.dim_param for size in tensor.shape.dim)
+    sizes = shape and tuple(name or size for name, size in zip(names, shape, strict=True))
+    return Declared(
+        name=value.name, index=index, type=None if dtype is None else dtype.name, shape=sizes
+    )
 
 
 def to_network(model: Model, inputs: Mapping[str, Input]) -> Network:
     network, body = Network(), model.body
+    network._header, network._metadata = model.header, dict(model.metadata)
     values = {c.value: network.constant(c.data, name=c.name) for c in body.constants}
     for value, name in zip(body.inputs, model.inputs, strict=True):
         values[value] = _input(network, name, inputs[name])

@@ -11,6 +11,7 @@ from armlite.errors import ArmliteError, listing, require
 from armlite.graph.limits import NUMBER_BYTES, Budget
 from armlite.readers.external import ModelFiles
 from armlite.readers.tflite import tables
+from armlite.readers.tflite.metadata import read_metadata
 from armlite.readers.tflite.options import read_options
 from armlite.readers.tflite.tensors import Buffers, FileTensor, read_tensor
 
@@ -70,6 +71,8 @@ class File:
     graphs: Mapping[int, FileGraph]
     main: int
     signatures: tuple[FileSignature, ...]
+    description: str
+    metadata: Mapping[str, bytes]
 
 
 def parse(files: ModelFiles, signature: str | None, budget: Budget) -> File:
@@ -111,7 +114,13 @@ def _parse(files: ModelFiles, signature: str | None, budget: Budget) -> File:
                 raise ValueError(f"its graphs claim {entries} tensors")
             graphs[number] = _graph(table, buffers, codes, budget)
             wanted += [called for op in graphs[number].operators for called in op.calls]
-    return File(graphs=graphs, main=main, signatures=signatures)
+    description, metadata = (
+        tables.text(model.Description()),
+        read_metadata(model, buffers, files.content, budget),
+    )
+    return File(
+        graphs=graphs, main=main, signatures=signatures, description=description, metadata=metadata
+    )
 
 
 def _graph_of(key: str, signatures: Sequence[FileSignature]) -> int:

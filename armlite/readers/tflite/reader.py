@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from armlite.errors import ArmliteError, listing, require
 from armlite.graph.composite import UnsupportedNetworkError
+from armlite.graph.header import Declared, Header
 from armlite.graph.limits import Budget, Limits
 from armlite.graph.network import Network
 from armlite.graph.tensor import Tensor
@@ -53,6 +54,8 @@ def _network(file: File, budget: Budget, signature: str | None) -> Network:
         if entry.graph == file.main and signature in (None, entry.key):
             network._aliases["input"].update(_aliases(entry.inputs, input_names))
             network._aliases["output"].update(_aliases(entry.outputs, output_names))
+    network._header = _header(file, {**output_names, **input_names})
+    network._metadata = dict(file.metadata)
     others = [entry.key for entry in file.signatures if entry.graph != file.main]
     if others and signature is None:
         warn(
@@ -61,6 +64,30 @@ def _network(file: File, budget: Budget, signature: str | None) -> Network:
             f"choose one with signature={others[0]!r}, or --signature on the command line",
         )
     return network
+
+
+def _header(file: File, names: Mapping[int, str]) -> Header:
+    graph = file.graphs[file.main]
+    tensors = tuple(
+        Declared(
+            name=names.get(index, tensor.name),
+            index=index,
+            type=None if tensor.unsupported else tensor.type,
+            shape=tuple(None if size == -1 else size for size in tensor.signature),
+            default_shape=tensor.shape,
+            quantization=tensor.quantization,
+        )
+        for index, tensor in enumerate(graph.tensors)
+    )
+    return Header(
+        format="tflite",
+        properties={"description": file.description},
+        inputs=tuple(tensors[index] for index in graph.inputs),
+        outputs=tuple(tensors[index] for index in graph.outputs),
+        tensors=tensors,
+        signatures={x.key: {"inputs": x.inputs, "outputs": x.outputs} for x in file.signatures},
+        signature_keys=tuple(x.key for x in file.signatures if x.graph == file.main),
+    )
 
 
 def _add_layers(network: Network, translation: Translation) -> dict[int, Tensor]:

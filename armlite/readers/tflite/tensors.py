@@ -45,7 +45,7 @@ class Buffers:
     """The bytes of a model's constants: in the flatbuffer, after it, or in other files."""
 
     def __init__(self, model: Any, files: ModelFiles) -> None:
-        self._inside = [
+        self.inside = [
             _inside(buffer, files.content) for buffer in tables.children(model, "Buffers")
         ]
         self._groups = tables.children_at(model._tab, _MODEL_EXTERNAL_GROUPS)
@@ -56,7 +56,7 @@ class Buffers:
 
     def find(self, tensor: Any) -> FileRange | None:
         # Buffer 0 stands for no data, whatever it holds.
-        inside = self._inside[tensor.Buffer()] if tensor.Buffer() else None
+        inside = self.inside[tensor.Buffer()] if tensor.Buffer() else None
         number = tables.scalar_at(tensor._tab, _TENSOR_EXTERNAL_BUFFER, "uint32")
         if not number:
             return inside

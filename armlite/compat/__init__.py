@@ -1,0 +1,73 @@
+"""Stand-ins for ONNX Runtime and LiteRT, for programs that were written against those."""
+
+import importlib
+import importlib.machinery
+import importlib.metadata
+import sys
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+from armlite.compat import loading
+
+__all__ = ["install"]
+
+_LITERT_PACKAGES = ("ai_edge_litert", "tflite_runtime")
+_ERROR_MODULES = ("onnxruntime_pybind11_state", "_pybind_state", "onnxruntime_inference_collection")
+
+
+def install(**keywords: Any) -> None:
+    """Make later imports of ONNX Runtime and of LiteRT's interpreter give armlite's stand-ins.
+
+    It holds for this process. The keywords go to `armlite.load`, for every model.
+    """
+    from armlite.compat import litert, onnxruntime
+
+    loading.set_keywords(keywords)
+    sys.modules.update({"onnxruntime": onnxruntime, "onnxruntime.capi": onnxruntime.capi})
+    sys.modules.update({f"onnxruntime.capi.{name}": onnxruntime for name in _ERROR_MODULES})
+    for name in _LITERT_PACKAGES:
+        package = sys.modules.get(name) or _package(name, litert.__version__)
+        vars(package)["interpreter"] = litert
+        sys.modules.update({name: package, f"{name}.interpreter": litert})
+    if not any(isinstance(finder, _Versions) for finder in sys.meta_path):
+        versions = dict.fromkeys(_LITERT_PACKAGES, litert.__version__)
+        sys.meta_path.append(_Versions({**versions, "onnxruntime": onnxruntime.__version__}))
+
+
+def _package(name: str, version: str) -> ModuleType:
+    """The real package's other modules, such as its schema, can still be imported from it."""
+    real = importlib.machinery.PathFinder.find_spec(name)
+    spec = importlib.machinery.ModuleSpec(name, None, is_package=True)
+    spec.submodule_search_locations = list((real and real.submodule_search_locations) or ())
+    package = ModuleType(name)
+    vars(package).update(
+        __spec__=spec, __path__=spec.submodule_search_locations, __version__=version
+    )
+    return package
+
+
+class _Distribution(importlib.metadata.Distribution):
+    def __init__(self, name: str, version: str) -> None:
+        self._text = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+
+    def read_text(self, filename: str) -> str | None:
+        return self._text if filename == "METADATA" else None
+
+    def locate_file(self, path: Any) -> Any:
+        return path
+
+
+class _Versions(importlib.metadata.DistributionFinder):
+    """Some programs look up a package's version first, and try to install one that is absent."""
+
+    def __init__(self, versions: dict[str, str]) -> None:
+        self._versions = versions
+
+    def find_spec(self, *arguments: Any) -> None:
+        return None
+
+    def find_distributions(self, context: Any = None) -> Iterator[_Distribution]:
+        name = (getattr(context, "name", None) or "").lower().replace("-", "_")
+        if name in self._versions:
+            yield _Distribution(name, self._versions[name])
