@@ -23,6 +23,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         metavar="ERROR",
         help="the relative RMS error that a tensor may have (1e-4, or 0.02 for float16)",
     )
+    flags.add_all(parser)
     flags.add_json(parser)
 
 

@@ -24,6 +24,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         metavar="GPU",
         help="explain for a GPU that is absent: mali-g52, mali-g610, adreno-660 or adreno-740",
     )
+    flags.add_all(parser)
     flags.add_json(parser)
 
 

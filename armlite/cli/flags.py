@@ -114,6 +114,10 @@ def add_runs(parser: argparse.ArgumentParser, default: int) -> None:
     parser.add_argument("--runs", type=positive, default=default, metavar="N", help=summary)
 
 
+def add_all(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--all", action="store_true", help="print every row of a long report")
+
+
 def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
 

@@ -21,7 +21,7 @@ def show(options: argparse.Namespace, report: Report) -> None:
     if options.json:
         print(json.dumps(report.to_dict(), indent=2, allow_nan=False))
     else:
-        say(report)
+        say(report._shown(getattr(options, "all", False), "--all"))
 
 
 def say(what: RenderableType, style: str = "") -> None:

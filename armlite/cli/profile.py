@@ -12,6 +12,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     flags.add_inputs(parser)
     flags.add_runs(parser, 10)
     parser.add_argument("--trace", type=Path, metavar="FILE", help="write a trace for Perfetto")
+    flags.add_all(parser)
     flags.add_json(parser)
 
 

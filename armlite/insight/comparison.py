@@ -20,9 +20,10 @@ from armlite.errors import ArmliteError, logger, require
 from armlite.graph.graph import Graph, Layer
 from armlite.graph.network import Network
 from armlite.graph.tensor import Array, Tensor
-from armlite.insight import text
-from armlite.insight.moves import Move, moves, spell_moves
-from armlite.insight.report import Report, UsedDevice, backends_of, device_lines
+from armlite.insight import comparison_text
+from armlite.insight.difference import NOT_FINITE, Difference, difference_of, held_exact
+from armlite.insight.moves import Move, moves
+from armlite.insight.report import Brief, Report, UsedDevice, backends_of
 from armlite.insight.subject import Subject, layers_of, name_of, opened
 from armlite.optimizer.assign import Pin
 from armlite.optimizer.schedule import Step
@@ -31,25 +32,6 @@ from armlite.readers import Source
 from armlite.runtime.program import Program
 
 _TOLERANCES = {"float32": 1e-4, "float16": 2e-2}
-# A tensor that is all but zero is held to the error that one of this RMS may have.
-_LEAST_SIGNAL = 0.05
-_NOT_FINITE = "it has a NaN or an infinity"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Difference:
-    """How far one tensor is from the trusted one, where both are finite."""
-
-    tensor: str
-    layers: tuple[str, ...]
-    """Those that compute it from the tensors before it. Empty for an output of a whole run."""
-    backend: str
-    max_error: float
-    relative_error: float
-    """The RMS error over the trusted tensor's RMS."""
-    snr_db: float
-    fault: str | None
-    """Why it diverges, if it does."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -72,32 +54,13 @@ class Comparison(Report):
         return self.first_divergence is None
 
     def _gist(self) -> str:
-        return f"of {self.model} on {backends_of(self.devices)}: {self._verdict()}"
-
-    def _verdict(self) -> str:
-        first = self.first_divergence
-        if first is None:
-            checked = text.count(len(self.tensors), "tensor")
-            return f"{checked} and the outputs are within the tolerance of {self.tolerance:g}"
-        return f"the first to diverge is {_culprit(first)}: {first.fault}"
+        return f"of {self.model} on {backends_of(self.devices)}: {comparison_text.verdict(self)}"
 
     def _blocks(self) -> Iterator[RenderableType]:
-        yield from device_lines(self.devices)
-        yield from device_lines([replace(d, notes=()) for d in self.against], "against ")
-        figures = ["", ">max error", ">relative", ">SNR dB"]
-        yield text.line()
-        yield text.table(
-            [*figures, "backend", "~layers"],
-            ([*_figures(d), d.backend, ", ".join(d.layers)] for d in self.tensors),
-        )
-        yield text.line()
-        yield text.table([*figures, "~output"], ([*_figures(d), d.tensor] for d in self.outputs))
-        yield text.line()
-        for line in spell_moves(self.moved):
-            yield text.line(f"in the pass that took fused groups apart, {line}", "yellow")
-        yield text.line(self._verdict(), "green" if self else "bold red")
-        if self.first_nan is not None and self.first_nan is not self.first_divergence:
-            yield text.line(f"the first NaN or infinity is in {_culprit(self.first_nan)}", "red")
+        return comparison_text.whole(self)
+
+    def _brief(self) -> Brief | None:
+        return comparison_text.brief(self)
 
 
 def compare(
@@ -149,7 +112,7 @@ def compare(
         return replace(second, model=result.model, outputs=result.outputs)
     if closer is None or (first and not set(closer.layers) < set(first.layers)):
         return result
-    nan = closer if closer.fault == _NOT_FINITE else result.first_nan
+    nan = closer if closer.fault == NOT_FINITE else result.first_nan
     return replace(result, first_divergence=closer, first_nan=nan)
 
 
@@ -195,7 +158,7 @@ def _compare(
         # Whole runs come first, or what the steps leave in memory could hide a fault of theirs.
         got, expected = (side.model.run(subject.inputs) for side in (subject, trusted))
         tensors = _differences(_tapped(subject)[0], *_tapped(trusted), tolerance, is_strict)
-        outputs = tuple(_difference(name, got[name], expected[name], tolerance) for name in got)
+        outputs = tuple(difference_of(name, got[name], expected[name], tolerance) for name in got)
         return Comparison(
             model=subject.name,
             devices=subject.devices,
@@ -204,7 +167,7 @@ def _compare(
             tensors=tensors,
             outputs=outputs,
             first_divergence=next((d for d in (*tensors, *outputs) if d.fault), None),
-            first_nan=next((d for d in (*tensors, *outputs) if d.fault == _NOT_FINITE), None),
+            first_nan=next((d for d in (*tensors, *outputs) if d.fault == NOT_FINITE), None),
         )
 
 
@@ -288,12 +251,10 @@ def _differences(
         old = found.get(twin.tensor)
         if old and old.fault:
             continue
-        new = _difference(twin.tensor.name, tap.values, twin.values, tolerance)
+        new = difference_of(twin.tensor.name, tap.values, twin.values, tolerance)
         if new.max_error and twin.values.dtype.kind != "f":
             if is_strict and not new.fault and _quantized_operators(tap.layer):
-                wrong = np.count_nonzero(tap.values != twin.values)
-                fault = f"{wrong} of its {tap.values.size} integers differ, by up to"
-                new = replace(new, fault=f"{fault} {new.max_error:g}")
+                new = held_exact(new, tap.values, twin.values)
             is_strict = False
         if not old or new.fault or new.relative_error > old.relative_error:
             if new.fault:  # So that the faults are in the order in which they came.
@@ -315,51 +276,3 @@ def _layers_behind(
             found.add(layer)
             waiting += [read for read in layer.inputs if read not in compared]
     return {origin.name for layer in found for origin in layer._origins}
-
-
-def _difference(name: str, got: Array, expected: Array, tolerance: float) -> Difference:
-    fault, largest, relative = None, math.inf, math.inf
-    if got.shape != expected.shape:
-        fault = f"its shape is {got.shape}, not {expected.shape}"
-    else:
-        x, y = got.astype(np.float64).ravel(), expected.astype(np.float64).ravel()
-        finite = np.isfinite(x) & np.isfinite(y)
-        with np.errstate(all="ignore"):
-            errors = np.abs(x[finite] - y[finite])
-            noise, signal = _rms(errors), _rms(y[finite])
-        largest = float(errors.max(initial=0))
-        relative = noise / signal if signal else math.inf if noise else 0.0
-        if (np.isfinite(y) & ~np.isfinite(x)).any():
-            fault = _NOT_FINITE
-        elif not np.array_equal(x[~finite], y[~finite], equal_nan=True):
-            fault = "it lacks a NaN or an infinity that the trusted tensor has"
-        elif noise > tolerance * (signal + _LEAST_SIGNAL):
-            fault = f"its relative error is {relative:.2g}, and the tolerance {tolerance:g}"
-    return Difference(
-        tensor=name,
-        layers=(),
-        backend="",
-        max_error=largest,
-        relative_error=relative,
-        snr_db=-20 * math.log10(relative) if relative else math.inf,
-        fault=fault,
-    )
-
-
-def _rms(values: Array) -> float:
-    return math.sqrt(np.square(values).mean()) if values.size else 0.0
-
-
-def _culprit(difference: Difference) -> str:
-    if not difference.layers:
-        return f"output {difference.tensor!r}, in a whole run"
-    names = " + ".join(map(repr, difference.layers))
-    return (
-        f"{'layer' if len(difference.layers) == 1 else 'the fused'} {names} on {difference.backend}"
-    )
-
-
-def _figures(d: Difference) -> list[Any]:
-    mark = "" if not d.fault else "NaN" if d.fault == _NOT_FINITE else "FAIL"
-    snr = "exact" if d.snr_db == math.inf and not d.fault else f"{d.snr_db:.1f}"
-    return [text.line(mark, "red"), f"{d.max_error:.3g}", f"{d.relative_error:.1e}", snr]

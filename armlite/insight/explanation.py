@@ -8,13 +8,13 @@ from typing import Any
 
 from rich.console import RenderableType
 
-from armlite.errors import ArmliteError, abridged, logger
+from armlite.errors import ArmliteError, logger
 from armlite.graph.graph import Graph
 from armlite.graph.network import Network
-from armlite.insight import dot, page, text
+from armlite.insight import dot, explanation_text, page, text
 from armlite.insight.flow import Flow, Node
 from armlite.insight.memory_map import Arena, arenas_of, merged
-from armlite.insight.report import Report, UsedDevice, backends_of, device_lines
+from armlite.insight.report import Brief, Report, UsedDevice, backends_of
 from armlite.insight.subject import (
     Model,
     Subject,
@@ -94,49 +94,10 @@ class Explanation(Report):
         return f"of {self.model} on {backends_of(self.devices)}: {self._summary()}"
 
     def _blocks(self) -> Iterator[RenderableType]:
-        headers = ["step", "backend", "", "op", "~result", "~layer"]
-        headers += ["~inside"] * any(node.inside for node in self.nodes)
-        yield text.table(headers, (row[: len(headers)] for row in self._rows()))
-        yield text.line()
-        for device in self.devices:
-            counts = Counter(r.op for r in self.placement if r.backend == device.backend)
-            listed = ", ".join(f"{count} {op}" for op, count in counts.most_common())
-            yield from device_lines([device])
-            yield text.line(f"  {counts.total()} of {len(self.placement)} layers: {listed}")
-            if work := self._work(device.backend):
-                yield text.line(f"  {work}")
-        for refusal in self.refusals:
-            names = abridged([repr(name) for name in refusal.layers], 3)
-            yield text.line(
-                f"{refusal.backend} refused {refusal.op} {names}: {refusal.reason}", "yellow"
-            )
-        yield from (text.line(str(record), "red") for record in self.unsupported)
-        yield text.line(self._summary())
-        if self.unsupported:
-            return
-        yield text.line(
-            f"{text.size(self.memory.activation_bytes)} of working memory (at most "
-            f"{text.size(self.memory.peak_live_bytes)} in use at once), and "
-            f"{text.size(self.memory.constant_bytes)} of constants"
-        )
+        return explanation_text.whole(self)
 
-    def _rows(self) -> Iterator[list[str]]:
-        for node in self.nodes:
-            step = {"layers": "-"}.get(node.kind, "") if node.step is None else str(node.step)
-            inside = " > ".join(node.inside)
-            lines = node._lines()
-            for index, (op, name) in enumerate(lines):
-                first, last = index == 0, index == len(lines) - 1
-                brace = "" if first and last else "/" if first else "\\" if last else "|"
-                where = [step, node._where()] if first else ["", ""]
-                yield [
-                    *where,
-                    brace,
-                    op,
-                    node._result() if last else "",
-                    name,
-                    inside if first else "",
-                ]
+    def _brief(self) -> Brief | None:
+        return explanation_text.brief(self)
 
 
 def explain(source: Model, **keywords: Any) -> Explanation:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from armlite import ops
@@ -42,6 +42,8 @@ class Node:
     multiply_adds: int = 0
     inside: tuple[str, ...] = ()
     """The branches and loops around it, from the outermost."""
+    _nbytes: int = field(default=0, repr=False, compare=False)
+    """Of the tensors that a step gives."""
 
     def _lines(self) -> list[tuple[str, str]]:
         """What is done, and to what name."""
@@ -248,6 +250,8 @@ class Flow:
     ) -> _Positions:
         types = tuple("?" if info is None else str(self._resolve(info)) for info in infos)
         fields = {"inside": self._inside, **fields}
+        if fields.get("step"):
+            fields["_nbytes"] = sum(int(self._resolve(info).nbytes) for info in infos if info)
         self.nodes.append(Node(reads=tuple(dict.fromkeys(reads)), types=types, **fields))
         return (len(self.nodes) - 1,)
 

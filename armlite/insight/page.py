@@ -63,7 +63,11 @@ def render(explanation: Explanation) -> str:
         classes={backend: f"b{index}" for index, backend in enumerate(palette)},
         shares=Counter(record.backend for record in explanation.placement),
         refused={(r.layer, r.backend): r.refusals for r in explanation.placement},
-        longest_op=max(len(op) for node in nodes for op, _ in node._lines()),
+        longest_op=max(
+            len(f"copy to {node.backend}" if node.kind == "copy" else op)
+            for node in nodes
+            for op, _ in node._lines()
+        ),
         steps=steps,
         ticks=range(0, steps + 1, _tick_interval(steps)),
     )

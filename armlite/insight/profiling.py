@@ -1,7 +1,6 @@
 """Where a run's time goes, kernel by kernel."""
 
 import json
-import re
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
@@ -12,16 +11,14 @@ from rich.console import RenderableType
 
 from armlite.backend import ProfileEvent
 from armlite.backend.views import PreCompiled
-from armlite.insight import text
+from armlite.insight import profile_text, text
 from armlite.insight.benchmark import require_runs
 from armlite.insight.flow import multiply_adds_of, operators_of
 from armlite.insight.progress import counted
-from armlite.insight.report import Report, UsedDevice, backends_of, device_lines
+from armlite.insight.report import Brief, Report, UsedDevice, backends_of
 from armlite.insight.subject import Model, opened
 from armlite.optimizer.schedule import Step
 from armlite.runtime.program import Program
-
-_DIGEST = re.compile(r"(_[0-9a-f]{4})[0-9a-f]{12,}$")  # Its start is enough to find the source.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,49 +89,10 @@ class Profile(Report):
         return f"of {self.model}: {kernels} in {total} on {backends_of(self.devices)}"
 
     def _blocks(self) -> Iterator[RenderableType]:
-        yield from device_lines(self.devices)
-        is_straight = all(kernel.calls <= self.runs for kernel in self.kernels)
-        yield text.line(
-            f"{text.duration(self.seconds)} in {text.count(len(self.kernels), 'kernel')}, each "
-            f"launched alone; times are in ms, over {text.count(self.runs, 'call')} of each"
-            + ("" if is_straight else ", with the passes of a loop as one call")
-        )
-        yield text.line()
-        several = len(self.devices) > 1
-        yield text.table(
-            [
-                *(">median", ">min", ">max", ">share", ">GFLOP/s", ">GB/s"),
-                *["backend"] * several,
-                *("kernel", "~layers"),
-            ],
-            (
-                [
-                    *(f"{s * 1e3:.3f}" for s in (k.median_seconds, k.min_seconds, k.max_seconds)),
-                    f"{k.share:.1%}",
-                    *(_rate(rate) for rate in (k.gflops_per_second, k.gigabytes_per_second)),
-                    *[k.backend] * several,
-                    *(_DIGEST.sub(r"\1", k.name), ", ".join(k.layers)),
-                ]
-                for k in self.kernels
-            ),
-        )
-        by_work: dict[tuple[str, str], list[Kernel]] = defaultdict(list)
-        for kernel in self.kernels:
-            by_work[kernel.backend, _operators(kernel)].append(kernel)
-        totals = {key: sum(k.median_seconds for k in group) for key, group in by_work.items()}
-        yield text.line()
-        yield text.table(
-            [">total", ">share", ">kernels", "backend", "~operators"],
-            (
-                [
-                    f"{total * 1e3:.3f}",
-                    f"{total / (self.seconds or 1):.1%}",
-                    str(len(by_work[key])),
-                    *key,
-                ]
-                for key, total in sorted(totals.items(), key=lambda item: -item[1])
-            ),
-        )
+        return profile_text.whole(self)
+
+    def _brief(self) -> Brief | None:
+        return profile_text.brief(self)
 
 
 class _Done(NamedTuple):
@@ -242,12 +200,3 @@ def _operators_by_layer(step: Step) -> dict[str, str]:
     if step.layer is None:
         return {}
     return dict(zip((x.name for x in step.layer._origins), operators_of(step.layer), strict=True))
-
-
-def _operators(kernel: Kernel) -> str:
-    counts = Counter(kernel.ops or [kernel.name])
-    return " + ".join(op if count == 1 else f"{count} {op}" for op, count in counts.items())
-
-
-def _rate(rate: float | None) -> str:
-    return "" if rate is None else f"{rate:.1f}"

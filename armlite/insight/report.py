@@ -4,11 +4,24 @@ import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from rich.console import Group, RenderableType
 
 from armlite.insight import text
+
+SCREEN_ROWS = 30
+"""A report with no more rows than this fits a screen with its summary, and is shown whole."""
+TOP = 10
+
+
+class Brief(NamedTuple):
+    """The short form of a long report."""
+
+    blocks: Sequence[RenderableType]
+    left_out: str
+    rows: int
+    """Of the whole report."""
 
 
 class Report:
@@ -19,6 +32,21 @@ class Report:
         data: dict[str, Any] = as_data(self)
         return data
 
+    def to_text(self, *, all: bool = False) -> str:
+        """As it prints. A long report has only its summary and its main rows, unless `all`."""
+        return text.plain(self._shown(all))
+
+    def _shown(self, everything: bool, switch: str = "to_text(all=True)") -> RenderableType:
+        brief = None if everything else self._brief()
+        if brief is None:
+            return Group(*self._blocks())
+        footer = f"Left out: {brief.left_out}. {switch} shows all {brief.rows} rows."
+        return Group(*brief.blocks, text.line(), text.line(footer, "dim"))
+
+    def _brief(self) -> Brief | None:
+        """None if the whole report is short enough."""
+        return None
+
     def _blocks(self) -> Iterator[RenderableType]:
         raise NotImplementedError
 
@@ -26,10 +54,10 @@ class Report:
         return ""
 
     def __rich__(self) -> RenderableType:
-        return Group(*self._blocks())
+        return self._shown(False)
 
     def __str__(self) -> str:
-        return text.plain(self)
+        return self.to_text()
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {text.printable(self._gist())}>"

@@ -1,7 +1,8 @@
 """Putting names and figures into words and tables. A name from a file is never more than text."""
 
 import io
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
@@ -28,6 +29,25 @@ def shortened(name: str, width: int) -> str:
         return name
     head = (width - 1) // 3
     return f"{name[:head]}…{name[len(name) - (width - 1 - head) :]}"
+
+
+def fitted(names: Sequence[str], width: int | None, separator: str = ", ") -> str:
+    """The first name, as many more as fit in `width`, and a count of the rest."""
+    result = separator.join(names)
+    if width is None or len(result) <= width:
+        return result
+    for kept in range(min(len(names) - 1, width), 0, -1):
+        rest = f"{' and ' if separator == ', ' else separator}{len(names) - kept} more"
+        result = separator.join(names[:kept]) + rest
+        if len(result) <= width:
+            break
+    return result
+
+
+def operators(ops: Sequence[str], width: int | None) -> str:
+    """Those of a fused group, as in "Conv2d + 2 add"."""
+    counted = [op if number == 1 else f"{number} {op}" for op, number in Counter(ops).items()]
+    return fitted(counted, width, " + ")
 
 
 def count(number: int, noun: str, plural: str = "") -> str:
@@ -74,6 +94,26 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Table
             *(_Name(c) if h.startswith("~") else c for h, c in zip(headers, cells, strict=True))
         )
     return result
+
+
+def heading(text: str, style: str = "") -> list[RenderableType]:
+    return [line(), line(text, f"bold {style}")]
+
+
+def tally(
+    title: str, items: Sequence[tuple[int, str]], style: str = ""
+) -> Iterator[RenderableType]:
+    """Counts with a sentence each, which wraps and is never cut. Without items there is nothing."""
+    if not items:
+        return
+    grid = Table.grid()
+    grid.add_column(justify="right", no_wrap=True)
+    grid.add_column(no_wrap=True, width=2)
+    grid.add_column(overflow="fold")
+    for number, sentence in items:
+        grid.add_row(line(f"  {number}"), line(), line(sentence))
+    yield from heading(title, style)
+    yield grid
 
 
 def plain(renderable: RenderableType) -> str:

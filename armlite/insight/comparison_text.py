@@ -1,0 +1,117 @@
+"""A comparison as text: its verdict, and then every tensor or only the first and the worst."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from armlite.insight import text
+from armlite.insight.difference import NOT_FINITE, Difference, kind_of_fault
+from armlite.insight.moves import spell_moves
+from armlite.insight.report import SCREEN_ROWS, TOP, Brief, device_lines
+
+if TYPE_CHECKING:
+    from armlite.insight.comparison import Comparison
+
+_FIGURES = ("", ">max error", ">relative", ">SNR dB")
+_WORST_OUTPUTS = 5
+
+
+def whole(report: Comparison) -> Iterator[RenderableType]:
+    yield from _summary(report, width=None)
+    yield text.line()
+    yield _tensor_table(report.tensors, width=None)
+    yield text.line()
+    yield _output_table(report.outputs)
+
+
+def brief(report: Comparison) -> Brief | None:
+    rows = len(report.tensors) + len(report.outputs)
+    if rows <= SCREEN_ROWS:
+        return None
+    firsts = [d for d in (report.first_divergence, report.first_nan) if d and d.layers]
+    named = {d.tensor for d in firsts}
+    inexact = (d for d in report.tensors if (d.fault or d.max_error) and d.tensor not in named)
+    tensors = [*{d.tensor: d for d in firsts}.values(), *_worst_first(list(inexact))][:TOP]
+    outputs = _worst_first(report.outputs)[:_WORST_OUTPUTS]
+    blocks = [
+        *_summary(report, width=60),
+        *_faults(report.tensors, "tensor"),
+        *_faults(report.outputs, "output"),
+    ]
+    if tensors:
+        blocks += text.heading("The first to diverge, and the worst:" if firsts else "The worst:")
+        blocks.append(_tensor_table(tensors, width=36))
+    blocks += [text.line(), _output_table(outputs)]
+    shown = {d.tensor for d in tensors}
+    hidden = [d for d in report.tensors if d.tensor not in shown]
+    is_exact = not any(d.fault or d.max_error for d in hidden)
+    counts = (
+        (len(hidden), "exact tensor" if is_exact else "tensor"),
+        (len(report.outputs) - len(outputs), "output"),
+    )
+    return Brief(blocks, " and ".join(text.count(*pair) for pair in counts if pair[0]), rows)
+
+
+def verdict(report: Comparison, width: int | None = None) -> str:
+    first = report.first_divergence
+    if first is None:
+        checked = text.count(len(report.tensors), "tensor")
+        return f"{checked} and the outputs are within the tolerance of {report.tolerance:g}"
+    return f"the first to diverge is {_culprit(first, width)}: {first.fault}"
+
+
+def _summary(report: Comparison, width: int | None) -> Iterator[RenderableType]:
+    yield text.line(verdict(report, width), "green" if report else "bold red")
+    if report.first_nan is not None and report.first_nan is not report.first_divergence:
+        culprit = _culprit(report.first_nan, width)
+        yield text.line(f"the first NaN or infinity is in {culprit}", "red")
+    for line in spell_moves(report.moved):
+        yield text.line(f"in the pass that took fused groups apart, {line}", "yellow")
+    yield from device_lines(report.devices)
+    yield from device_lines([replace(d, notes=()) for d in report.against], "against ")
+
+
+def _faults(differences: Sequence[Difference], noun: str) -> Iterator[RenderableType]:
+    kinds = Counter(kind_of_fault(d.fault) for d in differences if d.fault)
+    verb = "diverges" if kinds.total() == 1 else "diverge"
+    heading = f"{kinds.total()} of {text.count(len(differences), noun)} {verb}:"
+    yield from text.tally(heading, [(count, kind) for kind, count in kinds.most_common()], "red")
+
+
+def _worst_first(differences: Sequence[Difference]) -> list[Difference]:
+    return sorted(
+        differences, key=lambda d: (d.fault != NOT_FINITE, not d.fault, -d.relative_error)
+    )
+
+
+def _tensor_table(tensors: Sequence[Difference], width: int | None) -> RenderableType:
+    return text.table(
+        [*_FIGURES, "backend", "~layers"],
+        ([*_figures(d), d.backend, text.fitted(d.layers, width)] for d in tensors),
+    )
+
+
+def _output_table(outputs: Sequence[Difference]) -> RenderableType:
+    return text.table([*_FIGURES, "~output"], ([*_figures(d), d.tensor] for d in outputs))
+
+
+def _culprit(difference: Difference, width: int | None) -> str:
+    if not difference.layers:
+        return f"output {difference.tensor!r}, in a whole run"
+    names = text.fitted([*map(repr, difference.layers)], width, " + ")
+    return (
+        f"{'layer' if len(difference.layers) == 1 else 'the fused'} {names} on {difference.backend}"
+    )
+
+
+def _figures(d: Difference) -> list[str | Text]:
+    mark = "" if not d.fault else "NaN" if d.fault == NOT_FINITE else "FAIL"
+    snr = "exact" if d.snr_db == math.inf and not d.fault else f"{d.snr_db:.1f}"
+    return [text.line(mark, "red"), f"{d.max_error:.3g}", f"{d.relative_error:.1e}", snr]
