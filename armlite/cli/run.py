@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from rich.console import RenderableType
 
-from armlite.cli import feeding, flags, output, text_files
-from armlite.errors import blame, require
+from armlite.cli import feeding, flags, output
+from armlite.cli.labels import Labels, given_labels, own_labels, read_labels
 from armlite.graph.tensor import Array, Quantization
 from armlite.insight import text
 from armlite.insight.report import Report, UsedDevice, device_lines
@@ -24,7 +24,8 @@ _MOST_VALUES = 16
 def add_flags(parser: argparse.ArgumentParser) -> None:
     flags.add_model(parser)
     flags.add_inputs(parser)
-    parser.add_argument("--labels", type=Path, metavar="FILE", help="the classes' names")
+    summary = "the classes' names, in place of the model's own"
+    parser.add_argument("--labels", type=Path, metavar="FILE", help=summary)
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="save outputs as .npz")
     flags.add_json(parser)
 
@@ -52,7 +53,10 @@ class _Output:
     values: list[float] | None
     """All of them, if they are few."""
     top: list[list[_Class]]
-    """For each of the first rows, if it is rows of scores."""
+    """For each of the first rows, if it is rows of scores or a detector's result."""
+    labels: list[str | None]
+    """Of its first values, if those are class numbers."""
+    labels_from: str | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,9 +72,13 @@ class _Run(Report):
             yield text.line(f"input {name}: {given.type}, {given.file or 'seeded random values'}")
         for name, result in self.outputs.items():
             span = "" if result.min is None else f", from {result.min:.4g} to {result.max:.4g}"
-            yield text.line(f"output {name}: {result.type}{span}")
+            source = f", labels from {result.labels_from}" if result.labels_from else ""
+            yield text.line(f"output {name}: {result.type}{span}{source}")
             if result.values and not result.top:
                 yield text.line("  " + " ".join(f"{value:.4g}" for value in result.values))
+            if result.labels:
+                rest = "" if result.values else ", ..."
+                yield text.line("  " + ", ".join(label or "?" for label in result.labels) + rest)
             for number, row in enumerate(result.top):
                 if len(result.top) > 1:
                     yield text.line(f"  row {number}")
@@ -80,16 +88,18 @@ class _Run(Report):
 
 def execute(options: argparse.Namespace) -> None:
     output.check_targets(options.model, options.output)
-    lines = None if options.labels is None else _label_lines(options.labels)
+    lines = None if options.labels is None else read_labels(options.labels)
     files: dict[str, Path] = {}
     keywords = flags.load_keywords(options, options.backends)
     with opened(options.model, feeding.feed(options, files), keywords) as subject:
         arrays, infos = subject.model.run(subject.inputs), subject.model.outputs
-        devices = subject.devices
-    # Among several outputs a row is as likely to be of class numbers or coordinates as of scores.
-    labels: dict[str, dict[int, str]] = {name: {} for name in arrays if len(arrays) == 1}
+        devices, metadata = subject.devices, subject.model.metadata
     if lines is not None:
-        labels = _labels(options.labels, lines, arrays)
+        labels = given_labels(options.labels, lines, arrays, metadata)
+    else:
+        # Among several outputs a row is as likely to be of coordinates as of scores.
+        unnamed = {name: Labels(names={}) for name in arrays if len(arrays) == 1}
+        labels = own_labels(arrays, metadata) or unnamed
     if options.output:
         _save(options.output, arrays)
     report = _Run(
@@ -108,53 +118,29 @@ def execute(options: argparse.Namespace) -> None:
         output.announce(options, f"wrote {options.output}")
 
 
-def _label_lines(path: Path) -> list[str]:
-    with blame(f"cannot read {str(path)!r}"):
-        lines = [line for _, line in text_files.read_lines(path)]
-        require(lines, "it has no labels")
-    return lines
-
-
-def _labels(path: Path, lines: list[str], arrays: Mapping[str, Array]) -> dict[str, dict[int, str]]:
-    classes = {name: count for name, array in arrays.items() if (count := _classes(array))}
-    found = {name: text_files.labels_for(lines, count) for name, count in classes.items()}
-    counts = ", ".join(f"{name!r} has {count} classes" for name, count in classes.items())
-    one_off = any(abs(len(lines) - count) == 1 for count in classes.values())
-    require(
-        any(found.values()),
-        f"the {len(lines)} lines of {str(path)!r} are not the labels of any output: "
-        + (counts or "none is a row of scores")
-        + ("; look for a heading or a background class" if one_off else ""),
-    )
-    return {name: labels for name, labels in found.items() if labels}
-
-
-def _classes(array: Array) -> int:
-    """The length of a row of scores, or 0 if that is not what `array` holds."""
-    if array.ndim == 2:
-        return array.shape[1] if array.size and array.shape[1] > 1 else 0
-    return array.size if array.size > 1 and array.size in array.shape else 0
-
-
-def _summary(array: Array, label: Quantization | None, labels: dict[int, str] | None) -> _Output:
-    values, classes = array.astype(np.float64), _classes(array)
-    if label is not None and len(label.scales) == 1:
-        values = (values - label.zero_points[0]) * label.scales[0]
-    is_scores = classes and labels is not None and (labels or classes == array.size)
-    rows = values.reshape(-1, classes)[:_MOST_ROWS] if is_scores else ()
+def _summary(array: Array, quantization: Quantization | None, labels: Labels | None) -> _Output:
+    values = array.astype(np.float64)
+    if quantization is not None and len(quantization.scales) == 1:
+        values = (values - quantization.zero_points[0]) * quantization.scales[0]
+    first = values.ravel()[:_MOST_VALUES].tolist()
+    is_numbers = labels is not None and labels.layout == "numbers"
     return _Output(
         type=_type(array),
         min=float(values.min()) if values.size else None,
         max=float(values.max()) if values.size else None,
-        values=values.ravel().tolist() if values.size <= _MOST_VALUES else None,
-        top=[
-            [
-                _Class(index=index, score=float(row[index]), label=(labels or {}).get(index))
-                for index in np.argsort(-row, kind="stable")[:_TOP].tolist()
-            ]
-            for row in rows
-        ],
+        values=first if values.size <= _MOST_VALUES else None,
+        top=[_top(row, labels) for row in labels.rows(values)[:_MOST_ROWS]] if labels else [],
+        labels=[labels.names.get(value) for value in first] if labels and is_numbers else [],
+        labels_from=labels.source if labels else None,
     )
+
+
+def _top(row: Array, labels: Labels) -> list[_Class]:
+    return [
+        _Class(index=index, score=float(row[index]), label=labels.names.get(index))
+        for index in np.argsort(-row, kind="stable")[:_TOP].tolist()
+        if labels.layout != "boxes" or not np.isnan(row[index])
+    ]
 
 
 def _type(array: Array) -> str:
