@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -16,6 +17,9 @@ from armlite.insight.report import SCREEN_ROWS, TOP, Brief, device_lines
 
 if TYPE_CHECKING:
     from armlite.insight.explanation import Explanation
+
+# In a step of many operators, these are named first: they have the multiply-adds.
+_PRODUCT = re.compile("Conv|FullyConnected|MatMul|Attention|Lstm")
 
 
 def whole(report: Explanation) -> Iterator[RenderableType]:
@@ -169,7 +173,7 @@ def _heaviest_table(report: Explanation, groups: Sequence[list[Node]]) -> Iterat
                 f"{_weight(group) / total:.1%}" if total else text.size(_weight(group)),
                 str(len(group)),
                 *[node.backend] * several,
-                text.operators(node.ops, 28),
+                text.operators(sorted(node.ops, key=lambda op: not _PRODUCT.search(op)), 28),
                 *[_shape(node)] * has_room,
                 node.layers[0],
                 *[" > ".join(node.inside)] * nested,

@@ -46,7 +46,8 @@ def whole(report: Profile) -> Iterator[RenderableType]:
 
 def brief(report: Profile) -> Brief | None:
     groups, kernels, several = _alike(report.kernels), report.kernels, len(report.devices) > 1
-    if len(kernels) + len(groups) <= SCREEN_ROWS:
+    rows = len(kernels) + len(groups)
+    if rows <= SCREEN_ROWS:
         return None
     slowest = sorted(kernels, key=lambda kernel: -kernel.median_seconds)[:_SLOWEST]
     kept = TOP if len(groups) > TOP + 1 else len(groups)
@@ -69,7 +70,7 @@ def brief(report: Profile) -> Brief | None:
         ),
     ]
     left_out = f"{len(kernels) - len(slowest)} of the {len(kernels)} kernels"
-    return Brief(blocks, left_out, len(kernels))
+    return Brief(blocks, left_out, rows)
 
 
 def _summary(report: Profile) -> Iterator[RenderableType]:
