@@ -14,7 +14,7 @@ from armlite import ArmliteError
 from armlite.compat import loading
 from armlite.compat.delegates import Delegate, load_delegate
 
-__version__ = "2.1.0"
+__version__ = "2.4.1"
 """That of the LiteRT whose interface this follows."""
 
 __all__ = ["Delegate", "Interpreter", "OpResolverType", "SignatureRunner", "load_delegate"]

@@ -16,7 +16,7 @@ from armlite.compat.onnxruntime.options import (
 from armlite.compat.onnxruntime.session import PROVIDERS, InferenceSession, ModelMetadata, NodeArg
 from armlite.compat.onnxruntime.values import IOBinding, OrtValue
 
-__version__ = "1.23.0"
+__version__ = "1.32.0"
 """That of the ONNX Runtime whose interface this follows."""
 
 __all__ = [
