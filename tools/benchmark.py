@@ -12,7 +12,17 @@ from typing import Any
 
 import subjects
 from armlite_backends.opencl.targets import selection
-from benchmarks import against_tinygrad, host, kernels, machine, memory, ratios, shapes, startup
+from benchmarks import (
+    against_tinygrad,
+    frames,
+    host,
+    kernels,
+    machine,
+    memory,
+    ratios,
+    shapes,
+    startup,
+)
 
 
 def parse() -> argparse.Namespace:
@@ -33,13 +43,16 @@ def parse() -> argparse.Namespace:
     mode("--host", action="store_true", help="time the host's side of a run, and a batch")
     mode("--shapes", action="store_true", help="time new shapes and run-time sizes")
     mode("--memory", action="store_true", help="resident memory for models of 200 MB")
+    mode("--frames", action="store_true", help="time a camera frame's conversion against OpenCV")
     mode("--startup", action="store_true", help="time one model from a new process to a result")
     options = parser.parse_args()
     if options.backend != "opencl" and (options.tinygrad or options.host or options.startup):
         parser.error("--tinygrad, --host and --startup are for the opencl backend")
-    if options.precision != "float32" and (options.host or options.shapes or options.startup):
-        parser.error("--host, --shapes and --startup measure float32")
-    for wanted, package in ((options.chart, "matplotlib"), (options.tinygrad, "tinygrad")):
+    fixed = options.frames or options.host or options.shapes or options.startup
+    if options.precision != "float32" and fixed:
+        parser.error("--frames, --host, --shapes and --startup measure float32")
+    needs = {"matplotlib": options.chart, "tinygrad": options.tinygrad, "cv2": options.frames}
+    for package, wanted in needs.items():
         if wanted and not importlib.util.find_spec(package):
             parser.error(f"{package} is missing; install the extra armlite[bench]")
     return options
@@ -49,6 +62,8 @@ def measure(options: argparse.Namespace, threads: int) -> dict[str, Any]:
     known = [*subjects.shared(), subjects.RESNET18, subjects.MINILM]
     if options.memory:
         return memory.report(options)
+    if options.frames:
+        return frames.report(options, threads)
     if options.host:
         return host.report(options)
     if options.shapes:

@@ -27,6 +27,7 @@ from armlite.ops.movement import (
 )
 from armlite.ops.normalization import LayerNorm, RmsNorm
 from armlite.ops.packed import PackedFullyConnected
+from armlite.ops.pixels import ConvertPixels
 from armlite.ops.pooling import Pooling2d
 from armlite.ops.quantization import Dequantize, Lookup, Quantize, Rescale
 from armlite.ops.quantized import Quantized
@@ -44,6 +45,7 @@ __all__ = [
     "Comparison",
     "Concat",
     "Conv2d",
+    "ConvertPixels",
     "Cumulative",
     "DepthwiseConv2d",
     "Dequantize",

@@ -10,6 +10,7 @@ from armlite import ops
 from armlite.graph.tensor import Shape
 from armlite.testing.case import Case, Values, constant, single
 from armlite.testing.integer_cases import integer_cases
+from armlite.testing.pixel_cases import pixel_cases
 from armlite.testing.whole_cases import whole_cases
 
 _EDGES = (0.0, -0.0, 1e-20, 30.0, -30.0, 100.0, -100.0)
@@ -294,4 +295,5 @@ OPERATOR_CASES = (
     *_indexing(),
     *integer_cases(),
     *whole_cases(),
+    *pixel_cases(),
 )

@@ -1,17 +1,19 @@
 """The small networks that turn camera frames into a model's inputs."""
 
 import weakref
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
-from armlite.errors import blame
+from armlite import ops
+from armlite.errors import ArmliteError, blame
 from armlite.graph.emitter import Evaluator
 from armlite.graph.tensor import Array
 from armlite.memory.planner import plan_greedily
-from armlite.optimizer.planning import build
+from armlite.optimizer.candidate import Candidate
+from armlite.optimizer.planning import Build, build
 from armlite.optimizer.request import Request
 from armlite.runtime.context import ExecutionContext
 from armlite.runtime.executable import Executable
-from armlite.runtime.io.frames import Conversion
+from armlite.runtime.io.conversion import Conversion
 from armlite.runtime.values import Cell, RunValue
 
 _KEPT_PER_INPUT = 4
@@ -52,7 +54,7 @@ class Converters:
         candidates = sorted(model.candidates.values(), key=lambda c: c.id != home)
         with model.lock:
             with blame("no backend in use can convert a frame"):
-                made = build(Request.of(conversion.network()), candidates, self._evaluate)
+                made = self._build(conversion, candidates)
             executable = Executable(made, model.suppliers, model.lock, plan_greedily)
             converter = Converter(ExecutionContext(executable))
         self._all.add(converter)
@@ -72,3 +74,14 @@ class Converters:
         for converter in list(self._all):
             converter.close()
         self._kept.clear()
+
+    def _build(self, conversion: Conversion, candidates: Sequence[Candidate]) -> Build:
+        """A picture's many parts go to one backend if any takes them all, to save the copies."""
+        request = Request.of(conversion.network())
+        for candidate in candidates if isinstance(conversion.op, ops.ConvertPixels) else ():
+            try:
+                return build(request, [candidate], self._evaluate)
+            except ArmliteError as error:
+                if error.code != "unsupported":
+                    raise
+        return build(request, candidates, self._evaluate)

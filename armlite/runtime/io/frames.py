@@ -1,27 +1,29 @@
-"""Camera frames, and the small network that turns one into a model's input."""
+"""Camera frames, and how one is placed in a model's input."""
 
-import math
-from collections.abc import Sequence
+import numbers
+from collections.abc import Collection, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from armlite import ops
-from armlite.errors import require
-from armlite.graph.network import Network
-from armlite.graph.tensor import Array, Shape, TensorInfo
-from armlite.memory.blocks import address_of, host_extent
-from armlite.memory.recognized import Recognize, Recognized
-from armlite.runtime.io.buffers import FirstBytes, host_array, identify
+from armlite.errors import ArmliteError, listing, require
+from armlite.graph.tensor import Array, Shape, TensorInfo, mismatch
+from armlite.runtime.io import pictures
+from armlite.runtime.io.buffers import shape_of
+
+_FORMAT_BY_CHANNELS = {1: "grey", 3: "rgb", 4: "rgba"}
 
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """uint8 pixels for a float NHWC input, which gets `(pixel - mean) * scale`.
+    """uint8 pixels for an image input, which gets `(pixel - mean) * scale`.
 
-    `data` is an image array with any strides, or any buffer of rows that start `row_pitch` bytes
-    apart. `mean` and `scale` are one number, or one for each channel.
+    `data` is an image array, or any buffer of rows that start `row_pitch` bytes apart. It holds a
+    picture of `size` (width, height) in `format`, whose planes start at `offsets`. `matrix` and
+    `range` say what YUV means. `fit` is "stretch", or "letterbox" with bars of `pad`. `order` is
+    that of the model's channels. `pad`, `mean` and `scale` are one number, or one for each channel.
     """
 
     data: Any
@@ -29,105 +31,163 @@ class Frame:
     row_pitch: int | None = None
     mean: float | Sequence[float] = 0.0
     scale: float | Sequence[float] = 1.0
+    format: str | None = None
+    size: tuple[int, int] | None = None
+    fit: str | None = None
+    pad: float | Sequence[float] = 0.0
+    matrix: str = "bt601"
+    range: str = "limited"
+    order: str = "rgb"
+    offsets: Sequence[int] | None = None
 
+    def __post_init__(self) -> None:
+        self._choose("format", pictures.FORMATS, optional=True)
+        self._choose("fit", ("stretch", "letterbox"), optional=True)
+        self._choose("matrix", pictures.MATRICES)
+        self._choose("range", pictures.RANGES)
+        self._choose("order", ("rgb", "bgr"))
+        for name, least, counts, meaning in (
+            ("size", 1, (2,), "a positive (width, height)"),
+            ("offsets", 0, (1, 2, 3), "the first byte of each plane"),
+        ):
+            if (value := getattr(self, name)) is not None:
+                require(
+                    isinstance(value, tuple | list | np.ndarray)
+                    and len(value) in counts
+                    and all(isinstance(n, numbers.Integral) and int(n) >= least for n in value),
+                    f"Frame: {name} must be {meaning}, not {value!r}",
+                )
+                object.__setattr__(self, name, tuple(map(int, value)))
 
-@dataclass(frozen=True)
-class Conversion:
-    """All that decides the converting network, so that equal ones can share it."""
+    def map_back(self, coordinates: ArrayLike, input: TensorInfo | Sequence[int]) -> Array:
+        """From pixels of the model's `input`, or of one of that shape, to pixels of this frame.
 
-    source: TensorInfo
-    view: ops.StridedView
-    mean: tuple[float, ...]
-    scale: tuple[float, ...]
-    target: TensorInfo
-
-    def network(self) -> Network:
-        network = Network()
-        x = network.add(self.view, network.input("frame", self.source.shape, "uint8"))
-        x = network.add(ops.Cast(dtype="float32"), x)
-        x = network.add(ops.ElementwiseBinary(kind="sub"), x, network.constant(self.mean))
-        x = network.add(ops.ElementwiseBinary(kind="mul"), x, network.constant(self.scale))
-        network.output("pixels", network.add(ops.Cast(dtype=self.target.dtype), x))
-        return network
-
-
-def plan_conversion(frame: Frame, info: TensorInfo, recognize: Recognize) -> tuple[Conversion, Any]:
-    """The conversion of `frame`, and the object that holds its bytes."""
-    require(
-        info.dtype.kind == "f" and info.rank in (3, 4) and info.size > 0,
-        f"a Frame feeds a float image with channels last, not {info}",
-    )
-    data = identify(frame.data, recognize)
-    if not isinstance(data, Recognized | np.ndarray):
-        array = host_array(data)
-        data = data if array is None else array
-    described = data.array if isinstance(data, Recognized) else data
-    dtype = getattr(described, "dtype", None)
-    require(
-        dtype is None or np.dtype(dtype) == np.uint8, f"a Frame holds uint8 pixels, not {dtype}"
-    )
-    if isinstance(data, np.ndarray) and data.ndim > 1:
-        data, view = _image_view(data, frame.row_pitch, info.shape)
-        nbytes = data.size
-    else:
-        view = _pitched_view(frame.row_pitch, info.shape)
-        nbytes = 1 + sum((n - 1) * step for n, step in zip(view.shape, view.strides, strict=True))
-        if isinstance(data, Recognized) and data.array.shape is not None:
-            shape, rows = tuple(data.array.shape), (info.shape[-3], view.strides[-3])
-            require(
-                len(shape) == 1
-                or shape == rows
-                or (shape in (info.shape, info.shape[-3:]) and math.prod(shape) == nbytes),
-                f"it has shape {shape} but the model expects {info.shape}, or rows of {rows}",
-            )
-            require(math.prod(shape) >= nbytes, f"it is too small: the rows take {nbytes} bytes")
-            data = FirstBytes(data)
-        elif isinstance(data, np.ndarray):
-            data = data.reshape(-1)[:nbytes]
-            require(data.size == nbytes, f"it is too small: the rows take {nbytes} bytes")
-    mean, scale = (_per_channel(v, info.shape[-1]) for v in (frame.mean, frame.scale))
-    return Conversion(TensorInfo((nbytes,), "uint8"), view, mean, scale, info), data
-
-
-def _pitched_view(row_pitch: int | None, shape: Shape) -> ops.StridedView:
-    height, width, channels = shape[-3:]
-    pitch = width * channels if row_pitch is None else row_pitch
-    require(
-        isinstance(pitch, int | np.integer) and pitch >= width * channels,
-        f"the row pitch must be at least the {width * channels} bytes of a row, not {pitch!r}",
-    )
-    return ops.StridedView(shape=shape, strides=(height * pitch, pitch, channels, 1)[-len(shape) :])
-
-
-def _image_view(image: Array, row_pitch: int | None, shape: Shape) -> tuple[Array, ops.StridedView]:
-    """The span of bytes that `image` lies in, and the view of them that it is."""
-    height, width, channels = shape[-3:]
-    if image.ndim == 2 and image.shape[0] == height and image.shape[1] >= width * channels:
+        The last axis has x and y in turn, as in a box (x0, y0, x1, y1). Results are clipped to
+        the frame.
+        """
+        shape = tuple(input.shape if isinstance(input, TensorInfo) else input)
+        image = Image.of(shape_for(self, shape, None) or shape)
         require(
-            image.shape[1] in (width * channels, row_pitch),
-            f"its rows have {image.shape[1]} bytes and the model takes {width * channels}; "
-            f"if the rest is padding, say so with row_pitch={image.shape[1]}",
+            _is_fixed((image.width, image.height)),
+            f"the shape {shape} is open, so give the one that the model runs at",
         )
-        image = image[:, : width * channels].reshape(height, width, channels)
-    elif image.ndim >= 3 and image.strides[-3] == row_pitch == image.shape[-2] * image.shape[-1]:
-        image = image[..., :width, :]
-    image = image[None] if image.ndim < len(shape) else image
-    require(image.shape == shape, f"it has shape {image.shape} but the model expects {shape}")
-    require(
-        row_pitch in (None, image.strides[-3]) or height == 1,
-        f"row_pitch is {row_pitch}, but the array's rows are {image.strides[-3]} bytes apart",
-    )
-    extent = host_extent(image)
-    lowest = image[tuple(slice(None, None, -1 if step < 0 else 1) for step in image.strides)]
-    span = np.lib.stride_tricks.as_strided(lowest, (extent.stop - extent.start,), (1,))
-    offset = address_of(image) - extent.start
-    return span, ops.StridedView(shape=shape, strides=image.strides, offset=offset)
+        points = np.asarray(coordinates, np.float64)
+        require(
+            points.ndim > 0 and points.shape[-1] % 2 == 0,
+            f"the last axis must have x and y in turn, but the shape is {points.shape}",
+        )
+        size = size_of(self, image)
+        corner, resized = placed(self, size, image)
+        pairs = points.reshape(*points.shape[:-1], points.shape[-1] // 2, 2)
+        mapped: Array = np.clip((pairs - corner) * size / resized, 0, size)
+        return mapped.reshape(points.shape)
+
+    def _choose(self, name: str, choices: Collection[str], *, optional: bool = False) -> None:
+        value = getattr(self, name)
+        if not (optional and value is None):
+            require(
+                isinstance(value, str) and value.lower() in choices,
+                f"Frame: {name} must be one of {listing(choices)}, not {value!r}",
+            )
+            object.__setattr__(self, name, value.lower())
 
 
-def _per_channel(value: float | Sequence[float], channels: int) -> tuple[float, ...]:
-    values = np.asarray(value, np.float64)
+class Image(NamedTuple):
+    """A model's input, taken as an image. Its width and height may be open."""
+
+    width: int
+    height: int
+    channels: int
+    channels_first: bool
+
+    @classmethod
+    def of(cls, shape: Shape) -> "Image":
+        if len(shape) in (3, 4) and shape[-1] in _FORMAT_BY_CHANNELS:
+            return cls(shape[-2], shape[-3], shape[-1], False)
+        if len(shape) in (3, 4) and shape[-3] in _FORMAT_BY_CHANNELS:
+            return cls(shape[-1], shape[-2], shape[-3], True)
+        raise ArmliteError(
+            f"a Frame feeds an NHWC or NCHW image of 1, 3 or 4 channels, not the shape {shape}"
+        )
+
+
+def is_bare(frame: Frame) -> bool:
+    """It says nothing of its picture, so its bytes may be the input's elements, one for one."""
+    stated = frame.format, frame.size, frame.fit, frame.offsets
+    return all(value is None for value in stated) and frame.order == "rgb"
+
+
+def format_of(frame: Frame, image: Image) -> str:
+    return frame.format or _FORMAT_BY_CHANNELS[image.channels]
+
+
+def picture_axes(shape: Shape) -> Shape:
+    """Of an array: (rows, bytes) or (rows, pixels, bytes). Nothing for a flat one."""
     require(
-        values.shape in ((), (1,), (channels,)),
-        f"mean and scale are one number or {channels}, not {value!r}",
+        len(shape) < 4 or (len(shape), shape[0]) == (4, 1),
+        f"it has shape {shape}, which is more than one picture",
     )
-    return tuple(values.reshape(-1).tolist())
+    return shape[-3:] if len(shape) > 1 else ()
+
+
+def size_of(frame: Frame, image: Image) -> tuple[int, int]:
+    """The picture's width and height: as stated, or else its array's, or else the model's."""
+    size = _own_size(frame, image)
+    require(
+        size or frame.fit is None,
+        "its buffer does not tell the picture's size; give format= and size=(width, height)",
+    )
+    return size or (image.width, image.height)
+
+
+def placed(
+    frame: Frame, size: tuple[int, int], image: Image
+) -> tuple[tuple[int, int], tuple[int, int]]:
+    """The left and top of the picture in the model's input, and its width and height there."""
+    require(
+        frame.fit or size == (image.width, image.height),
+        f"it is {size[0]}x{size[1]} and the model takes {image.width}x{image.height}; "
+        'give fit="stretch" or fit="letterbox"',
+    )
+    if frame.fit != "letterbox":
+        return (0, 0), (image.width, image.height)
+    factor = min(image.width / size[0], image.height / size[1])
+    width, height = (max(round(side * factor), 1) for side in size)
+    return ((image.width - width) // 2, (image.height - height) // 2), (width, height)
+
+
+def shape_for(frame: Frame, declared: Shape, ready: Shape | None) -> Shape | None:
+    """What an open input becomes for the frame. None leaves that to the shape that is `ready`."""
+    if _is_fixed(declared) or len(declared) not in (3, 4):
+        return None
+    if is_bare(frame):
+        own = shape_of(frame.data) or ()
+        if len(own) < 3 or frame.row_pitch is not None:
+            return None
+        own = (1, *own) if len(own) < len(declared) else own
+        if mismatch(own, declared) is None:
+            return own
+    image = Image.of(ready or declared)
+    size = (None if frame.fit else _own_size(frame, image)) or (image.width, image.height)
+    picture = (
+        (image.channels, *size[::-1]) if image.channels_first else (*size[::-1], image.channels)
+    )
+    wanted = zip(declared, (1, *picture)[-len(declared) :], strict=True)
+    shape = tuple(n if isinstance(n, int) else own for n, own in wanted)
+    return shape if _is_fixed(shape) else None
+
+
+def _own_size(frame: Frame, image: Image) -> tuple[int, int] | None:
+    if frame.size:
+        return frame.size
+    axes = picture_axes(shape_of(frame.data) or ())
+    # Rows that are as long as their stated pitch may end in padding. Bare rows may be anything.
+    may_be_padded = frame.row_pitch == np.prod(axes[1:])
+    if not axes or may_be_padded or frame.offsets or (len(axes) == 2 and frame.format is None):
+        return None
+    require(all(axes), f"it has shape {axes}, which is empty")
+    return pictures.size_of(format_of(frame, image), axes)
+
+
+def _is_fixed(shape: Sequence[object]) -> bool:
+    return all(isinstance(size, numbers.Integral) for size in shape)

@@ -10,7 +10,7 @@ import numpy as np
 from armlite.backend import TensorHandle
 from armlite.errors import ArmliteError, blame, listing, logger, require
 from armlite.graph.network import is_open
-from armlite.graph.tensor import Array, TensorInfo
+from armlite.graph.tensor import Array, Shape, TensorInfo
 from armlite.memory.manager import Location
 from armlite.memory.recognized import Recognize
 from armlite.optimizer.planning import survey_of
@@ -19,8 +19,9 @@ from armlite.optimizer.segment import Scope
 from armlite.runtime.context import ExecutionContext, Repeat
 from armlite.runtime.io import buffers
 from armlite.runtime.io.buffers import Buffer, HostBuffer
+from armlite.runtime.io.conversion import plan_conversion
 from armlite.runtime.io.converters import Converter, Converters
-from armlite.runtime.io.frames import Frame, plan_conversion
+from armlite.runtime.io.frames import Frame, shape_for
 from armlite.runtime.io.imports import Imports
 from armlite.runtime.io.output_allocator import (
     OutputAllocator,
@@ -209,7 +210,12 @@ class Ports:
             with blame(f"input {name!r}"):
                 if not isinstance(value, Frame):
                     inputs[name] = buffers.identify(value, self._recognize)
-                shape = buffers.shape_of(inputs[name]) if is_open(info) else info.shape
+                if not is_open(info):
+                    shape: Shape | None = info.shape
+                elif isinstance(value, Frame):
+                    shape = shape_for(value, info.shape, ready.get(name))
+                else:
+                    shape = buffers.shape_of(inputs[name])
                 require(
                     shape is not None or name in ready,
                     f"its shape {info.shape} is open, and a {type(value).__name__} does not tell "
@@ -236,7 +242,7 @@ class Ports:
                 self._outputs[name] = self._buffer(self._targets[name], info, writable=True)
         for name, frame in self._frames.items():
             with blame(f"input {name!r}"):
-                self._convert(name, frame, first)
+                self._convert(name, frame, infos[name], first)
         self._import(first)
         pairs = ((a, b) for a in self._inputs.values() for b in self._outputs.values())
         self.overlaps |= any(one.overlaps(other) for one, other in pairs)
@@ -271,9 +277,9 @@ class Ports:
         self._cleanup.callback(buffer.close)
         return buffer
 
-    def _convert(self, name: str, frame: Frame, first: LoadedSegment) -> None:
+    def _convert(self, name: str, frame: Frame, info: TensorInfo, first: LoadedSegment) -> None:
         assert self._cleanup is not None
-        conversion, data = plan_conversion(frame, self.inputs[name].info, self._recognize)
+        conversion, data = plan_conversion(frame, info, self._recognize)
         slot = first.schedule.inputs.get(name)
         home = slot.backend if slot else next(iter(self.context.executable.candidates))
         if self._lasting:

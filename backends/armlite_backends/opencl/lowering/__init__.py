@@ -12,6 +12,7 @@ from armlite_backends.opencl.lowering import (
     indexing,
     matmul,
     movement,
+    pixels,
     reduction,
     spatial,
 )
@@ -33,6 +34,7 @@ _FUNCTIONS: dict[type[ops.Op], Callable[[Group, Layer], None]] = {
     ops.Comparison: movement.elementwise,
     ops.Concat: movement.concat,
     ops.Conv2d: convolution.conv2d,
+    ops.ConvertPixels: pixels.convert_pixels,
     ops.Cumulative: indexing.cumulative,
     ops.DepthwiseConv2d: convolution.depthwise_conv2d,
     ops.Dequantize: movement.elementwise,

@@ -8,8 +8,8 @@ from armlite.backend import Layer, SubgraphView, Tensor
 from armlite_backends.opencl.elementwise import kind_of
 from armlite_backends.opencl.sizes import same, same_shape, varies
 
-# These may turn into sub-tensors and run no kernel, or have no fixed output to work on.
-_WITHOUT_EPILOGUE = (ops.Reshape, ops.Concat, ops.Split, ops.NonZero, ops.TopK)
+# These may turn into sub-tensors and run no kernel, or have no fixed rows of channels to work on.
+_WITHOUT_EPILOGUE = (ops.Reshape, ops.Concat, ops.Split, ops.NonZero, ops.TopK, ops.ConvertPixels)
 
 # OpenCL promises 1024 bytes of arguments, and a tensor takes 16.
 MOST_TENSORS = 40

@@ -1,0 +1,93 @@
+{# ops.ConvertPixels. An item is one vector of pixels of a line of the result, in all its colours.
+
+   `rows` has the picture's row for each resized line. `loads` are what a pixel reads from such a
+   row, and `samples` say where in them each channel lies, for the left tap and for any right one.
+   Numbers that differ between columns are in the rows of `columns`. The shares weigh the second
+   row and the right tap. Each tap becomes a colour before it is blended, since that clamps. #}
+{% extends "kernel.cl" %}
+{% import "access.cl" as access %}
+{% from "epilogue.cl" import finish %}
+
+{% block helpers %}
+  {% if loads | selectattr("is_word") | list %}
+#ifndef HAVE_WORD
+#define HAVE_WORD
+typedef struct __attribute__((packed)) { int v; } loose_word;
+#endif
+  {% endif %}
+{% endblock %}
+
+{% block body %}
+  {% set F, I, colours = "float%d" % width, "int%d" % width, range(op.mean | length) %}
+  {% set bounded = "min(max(%%s, (%s)%%s), (%s)%%s)" % (F, F) %}
+    const int pixel = tile * {{ width }};
+  {% for c in colours %}
+    {{ F }} colour{{ c }} = ({{ F }}){{ op.pad_value[c] | literal }};
+  {% endfor %}
+    if (line >= top && line < bottom && pixel + {{ width }} > left && pixel < right) {
+      const uint first_row = {{ access.element(rows, "line - top") }};
+  {% for row in (loads | map(attribute="start.row") | list + samples | sum(start=[]) | map(attribute="shift.row") | list) | reject("none") | unique %}
+      const {{ I }} column{{ row }} = {{ access.load(columns, row, "pixel") }};
+  {% endfor %}
+  {% if column_shares is defined %}
+      const {{ F }} dx = {{ access.load(column_shares, "0", "pixel") }};
+  {% endif %}
+  {% for r in range(2 if row_shares is defined else 1) %}
+    {% for load in loads %}
+      {% set id = "%d_%d" % (r, loop.index0) %}
+      const {{ index }} from{{ id }} = (int)((first_row + {{ r }}) / {{ load.rows_shared }}) * {{ load.row_step }} + {{ load.start.base }};
+      const {{ I }} bytes{{ id }} = ({{ I }})(
+      {% for i in range(width) %}
+        {% set at = "from" ~ id ~ ("" if load.start.row is none else " + column%d.s%x" % (load.start.row, i)) %}
+          {{ "((__global const loose_word *)(x + (%s)))->v" % at if load.is_word else "(int)" ~ access.element(x, at) }}{{ ");" if loop.last else "," }}
+      {% endfor %}
+    {% endfor %}
+    {% for tap in samples %}
+      {% set id = "%d_%d" % (r, loop.index0) %}
+      {% for load, shift in tap %}
+        {% set bits = "(%s)(%d)" % (I, shift.base) ~ ("" if shift.row is none else " + column%d" % shift.row) %}
+        {% set value = "(bytes%d_%d >> (%s)) & 255" % (r, load, bits) if loads[load].is_word else "bytes%d_%d" % (r, load) %}
+      const {{ F }} sample{{ id }}_{{ loop.index0 }} = convert_{{ F }}({{ "max(%s, (%s)(%d))" % (value, I, op.black) if loop.first and op.black else value }});
+      {% endfor %}
+      {% for c in colours %}
+        {% if op.matrix %}
+          {% set sum %}{{ op.matrix[c][-1] | literal }}{% for weight in op.matrix[c][:-1] %}{% if weight or loop.first %} + sample{{ id }}_{{ loop.index0 }} * {{ weight | literal }}{% endif %}{% endfor %}{% endset %}
+      const {{ F }} tap{{ id }}_{{ c }} = {{ bounded % (sum, "(0.0f)", "(255.0f)") }};
+        {% else %}
+      const {{ F }} tap{{ id }}_{{ c }} = sample{{ id }}_{{ c }};
+        {% endif %}
+      {% endfor %}
+    {% endfor %}
+    {% for c in colours %}
+      {% set a, b = "tap%d_0_%d" % (r, c), "tap%d_1_%d" % (r, c) %}
+      {% set across = "%s + (%s - %s) * dx" % (a, b, a) if column_shares is defined else a %}
+      colour{{ c }} {{ "+= (%s - colour%d) * %s" % (across, c, access.element(row_shares, "line - top")) if r else "= " ~ across }};
+    {% endfor %}
+  {% endfor %}
+  {% if has_margins %}
+      const {{ I }} place = pixel + ({{ I }})({{ range(width) | join(", ") }});
+    {% for c in colours %}
+      colour{{ c }} = select(colour{{ c }}, ({{ F }}){{ op.pad_value[c] | literal }}, ((place - left) | (right - 1 - place)) >> 31);
+    {% endfor %}
+  {% endif %}
+    }
+  {% for c in colours %}
+    {% set real = "(colour%d - %s) * %s" % (c, op.mean[c] | literal, op.scale[c] | literal) ~ (" + %s" % (op.zero_point[c] | float | literal) if op.zero_point[c] else "") %}
+    {% if limits %}
+    // Beside 1.5 * 2^23 a float has no fraction left, and its low bits are the integer.
+    const {{ epilogue.vector }} result{{ c }} = convert_{{ epilogue.vector }}(as_{{ I }}({{ bounded % (real, limits[0] | literal, limits[1] | literal) }} + 12582912.0f) - 0x4b400000);
+    {% else %}
+    const {{ F }} result{{ c }} = {{ real }};
+    {% endif %}
+  {% endfor %}
+  {% for v in colours %}
+    {% if op.channels_first %}
+{{ finish(epilogue, "result%d" % v, "%d * line_end + line" % v, "pixel") }}
+    {% else %}
+      {% set lanes %}{% for i in range(v * width, (v + 1) * width) %}result{{ i % colours | length }}.s{{ "%x" % (i // colours | length) }}{{ "" if loop.last else ", " }}{% endfor %}{% endset %}
+      {% set c = "pixel * %d + %d" % (colours | length, v * width) %}
+    if ({{ c }} < out0_channels)
+{{ finish(epilogue, "(%s)(%s)" % (epilogue.vector, lanes), "line", c) }}
+    {% endif %}
+  {% endfor %}
+{% endblock %}
