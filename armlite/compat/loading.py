@@ -36,5 +36,8 @@ def announce(source: Any, model: armlite.LoadedNetwork) -> None:
     name = os.path.basename(source) if isinstance(source, str | os.PathLike) else "the model"
     counts = Counter(record.backend for record in model.placement)
     devices = {device.backend: device.name for device in model.devices}
-    parts = [f"{devices.get(id)} ({id}, {count} layer{'s' * (count > 1)})" for id, count in counts.most_common()]
+    parts = [
+        f"{devices.get(id)} ({id}, {count} layer{'s' * (count > 1)})"
+        for id, count in counts.most_common()
+    ]
     logger.info("%s runs on %s", name, " and ".join(parts) or " or ".join(devices.values()))

@@ -35,11 +35,12 @@ typedef struct __attribute__((packed)) { int v; } loose_word;
   {% for r in range(2 if row_shares is defined else 1) %}
     {% for load in loads %}
       {% set id = "%d_%d" % (r, loop.index0) %}
-      const {{ index }} from{{ id }} = (int)((first_row + {{ r }}) / {{ load.rows_shared }}) * {{ load.row_step }} + {{ load.start.base }};
+      {# Given a sum of two indices, a CPU's compiler adds vectors and then takes them apart. #}
+      {{ "__global const uchar *from%s = x +" % id if load.is_word else "const int from%s =" % id }} ((int)((first_row + {{ r }}) / {{ load.rows_shared }}) * {{ load.row_step }} + {{ load.start.base }});
       const {{ I }} bytes{{ id }} = ({{ I }})(
       {% for i in range(width) %}
         {% set at = "from" ~ id ~ ("" if load.start.row is none else " + column%d.s%x" % (load.start.row, i)) %}
-          {{ "((__global const loose_word *)(x + (%s)))->v" % at if load.is_word else "(int)" ~ access.element(x, at) }}{{ ");" if loop.last else "," }}
+          {{ "((__global const loose_word *)(%s))->v" % at if load.is_word else "(int)" ~ access.element(x, at) }}{{ ");" if loop.last else "," }}
       {% endfor %}
     {% endfor %}
     {% for tap in samples %}
@@ -75,19 +76,31 @@ typedef struct __attribute__((packed)) { int v; } loose_word;
     {% set real = "(colour%d - %s) * %s" % (c, op.mean[c] | literal, op.scale[c] | literal) ~ (" + %s" % (op.zero_point[c] | float | literal) if op.zero_point[c] else "") %}
     {% if limits %}
     // Beside 1.5 * 2^23 a float has no fraction left, and its low bits are the integer.
-    const {{ epilogue.vector }} result{{ c }} = convert_{{ epilogue.vector }}(as_{{ I }}({{ bounded % (real, limits[0] | literal, limits[1] | literal) }} + 12582912.0f) - 0x4b400000);
+    const {{ I }} result{{ c }} = as_{{ I }}({{ bounded % (real, limits[0] | literal, limits[1] | literal) }} + 12582912.0f) - 0x4b400000;
     {% else %}
     const {{ F }} result{{ c }} = {{ real }};
     {% endif %}
   {% endfor %}
+  {% set packs = out0.size == 1 and not op.channels_first and colours | length > 1 %}
+  {% if packs %}
+    // A pixel's bytes go into one integer first, which leaves a single shuffle to interleave them.
+    const {{ I }} whole = {% for c in colours %}(result{{ c }} & 255) << {{ 8 * c }}{{ ";" if loop.last else " | " }}{% endfor %}
+
+    {% for q in range(width // 4) %}
+    const {{ out0.scalar }}16 four{{ q }} = as_{{ out0.scalar }}16(whole.s{{ "0123456789abcdef"[4 * q:4 * q + 4] }});
+    {% endfor %}
+  {% endif %}
   {% for v in colours %}
     {% if op.channels_first %}
 {{ finish(epilogue, "result%d" % v, "%d * line_end + line" % v, "pixel") }}
     {% else %}
-      {% set lanes %}{% for i in range(v * width, (v + 1) * width) %}result{{ i % colours | length }}.s{{ "%x" % (i // colours | length) }}{{ "" if loop.last else ", " }}{% endfor %}{% endset %}
+      {% set lanes %}{% for i in range(v * width, (v + 1) * width) %}
+        {%- set p, c = i // colours | length, i % colours | length %}
+        {{- "four%d.s%x" % (p // 4, p % 4 * 4 + c) if packs else "result%d.s%x" % (c, p) }}{{ "" if loop.last else ", " }}
+      {%- endfor %}{% endset %}
       {% set c = "pixel * %d + %d" % (colours | length, v * width) %}
     if ({{ c }} < out0_channels)
-{{ finish(epilogue, "(%s)(%s)" % (epilogue.vector, lanes), "line", c) }}
+{{ finish(epilogue, "(%s)(%s)" % (out0.vector if packs else I if limits else F, lanes), "line", c) }}
     {% endif %}
   {% endfor %}
 {% endblock %}

@@ -5,6 +5,7 @@ import sys
 
 import onnx
 import pytest
+
 from support.onnx_files import from_text
 from support.processes import python
 

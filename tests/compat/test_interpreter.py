@@ -5,13 +5,13 @@ import logging
 import numpy as np
 import pytest
 from ai_edge_litert import interpreter as real
-from support.litert import ModelWriter
-from support.models import model_path, photo
-from support.onnx_files import noise
 
 import armlite
 from armlite.compat import litert as ours
 from armlite.compat import loading
+from support.litert import ModelWriter
+from support.models import model_path, photo
+from support.onnx_files import noise
 
 X = np.float32([[1, 2, 3]])
 

@@ -7,12 +7,12 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from support.models import model_path
-from support.onnx_files import from_text, noise
 
 import armlite
 from armlite.compat import loading
 from armlite.compat import onnxruntime as ours
+from support.models import model_path
+from support.onnx_files import from_text, noise
 
 CPU = "CPUExecutionProvider"
 X, K = np.float32([[1, -2, 3], [-4, 5, -6]]), np.int64([2])

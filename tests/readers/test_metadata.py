@@ -3,11 +3,11 @@ import zipfile
 
 import onnx
 import pytest
+
+import armlite
 from support.litert import ModelWriter
 from support.models import model_path
 from support.onnx_files import from_text
-
-import armlite
 
 
 def with_appended(files):

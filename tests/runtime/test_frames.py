@@ -112,7 +112,7 @@ def test_letterbox_into_planes_is_normalized_in_the_models_order(backend):
     )
     small = cv2.resize(RGB, (19, 11))[..., ::-1]
     expected = (np.pad(small, ((4, 5), (0, 0), (0, 0)), constant_values=114) - mean) * scale
-    assert_near(converted(frame, (1, 3, 20, 19), backend=backend)[0], expected.transpose(2, 0, 1))
+    assert_near(converted(frame, (3, 20, 19), backend=backend), expected.transpose(2, 0, 1))
 
 
 # Red, green, blue and white, in the YUV that each standard gives them.
@@ -334,6 +334,23 @@ FULL_HD = bytes(2048 * 1620)
 def test_frame_that_does_not_suit_its_format_is_an_error(frame, message, dtype):
     with pytest.raises(ArmliteError, match=f"input 'x'.*{message}"):
         converted(frame, (1, H, W, 3), dtype)
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 640, 640), (1, 672, 672, 3)])
+def test_dense_nv12_is_not_read_as_a_smaller_input(shape):
+    with pytest.raises(ArmliteError, match='format="nv12"'):
+        converted(Frame(bytes(1280 * 720 * 3 // 2)), shape)
+
+
+def test_few_spare_rows_between_planes_are_noticed():
+    with pytest.raises(ArmliteError, match="offsets="):
+        converted(Frame(memfd(320 * 192 * 3 // 2), format="nv12"), (1, 180, 320, 3))
+
+
+@pytest.mark.parametrize(("rows", "keywords"), [(32, {}), (999, {"offsets": (0,)})])
+def test_rgb_may_have_spare_rows(rows, keywords):
+    data = np.vstack([pitched(RGB.reshape(H, -1), 128), noise(rows - H, 128)]).tobytes()
+    assert_near(converted(Frame(data, row_pitch=128, **keywords), (H, W, 3)), RGB, 0)
 
 
 @pytest.mark.parametrize(

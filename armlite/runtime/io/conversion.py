@@ -167,16 +167,17 @@ def _plan_view(
             f"it has shape {shape} but the model expects {info.shape}, or rows of {rows}",
         )
         require(nbytes >= needed, f"it is too small: the rows take {needed} bytes")
-        _refuse_other_picture(nbytes, math.prod(info.shape[:-2]), view.strides[-3])
+        _refuse_other_picture(frame, nbytes, math.prod(info.shape[:-2]), view.strides[-3])
         data = _first_bytes(data, shape, needed)
     return Conversion(needed, view, info, *_mean_and_scale(frame, info.shape[-1])), data
 
 
-def _refuse_other_picture(nbytes: int, rows: int, pitch: int) -> None:
+def _refuse_other_picture(frame: Frame, nbytes: int, rows: int, pitch: int) -> None:
     """Drivers add some rows or a page. Half as many rows again are the chroma of NV12."""
     pages = pictures.whole_pages
     with_chroma = (rows + -(-rows // 2)) * pitch
-    most = pages((rows + -rows % _MOST_ALIGNED_ROWS) * pitch) + mmap.PAGESIZE
+    spare = 0 if frame.row_pitch is None else -rows % _MOST_ALIGNED_ROWS
+    most = pages((rows + spare) * pitch) + mmap.PAGESIZE
     require(
         nbytes <= rows * pitch
         or nbytes == pages(rows * pitch)

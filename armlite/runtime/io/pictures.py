@@ -147,7 +147,7 @@ def locate(
         at.nbytes >= needed, f"it is too small: {what} takes {needed} bytes, and it has {at.nbytes}"
     )
     require(
-        offsets is not None or _has_no_surplus(at, end),
+        offsets is not None or _has_no_surplus(at, end, form),
         f"it has {at.nbytes} bytes, and {what} has {end}; check format=, size= and row_pitch=, "
         "and if it has spare rows or bytes, say with offsets= where each plane starts",
     )
@@ -155,8 +155,9 @@ def locate(
     return Picture(tuple(channels), needed)
 
 
-def _has_no_surplus(memory: Memory, nbytes: int) -> bool:
-    if memory.is_driver_block:
+def _has_no_surplus(memory: Memory, nbytes: int, form: Format) -> bool:
+    # With several planes, another page could be spare rows between them.
+    if memory.is_driver_block and form.planes == 1:
         return memory.nbytes <= whole_pages(nbytes) + mmap.PAGESIZE
     return memory.nbytes <= nbytes or (memory.nbytes == whole_pages(nbytes) and not memory.shape)
 
