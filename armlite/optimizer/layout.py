@@ -32,16 +32,23 @@ class _Stored:
 
 
 def sink_transposes(
-    graph: Graph, pinned: Collection[str], evaluate: Evaluator, memo: Memo
+    graph: Graph,
+    pinned: Collection[str],
+    evaluate: Evaluator,
+    memo: Memo,
+    *,
+    keeps_caches: bool = False,
 ) -> Graph:
+    """With `keeps_caches`, a concat from an input to an output stays in their layout."""
     if not any(isinstance(layer.op, ops.Transpose) for layer in graph.layers):
         return graph
-    return _Layout(graph, pinned, evaluate, memo).rebuild()
+    return _Layout(graph, pinned, evaluate, memo, keeps_caches=keeps_caches).rebuild()
 
 
 class _Layout(Rebuilder):
-    def __init__(self, *arguments: Any) -> None:
+    def __init__(self, *arguments: Any, keeps_caches: bool) -> None:
         super().__init__(*arguments)
+        self._caches = set(self.source.inputs.values() if keeps_caches else ())
         self._stored: dict[Tensor, _Stored] = {}
         self._made: dict[Hashable, Tensor] = {}
         self._written: set[Layer] = set()
@@ -60,6 +67,9 @@ class _Layout(Rebuilder):
             return self._reshape(layer)
         if layer.op.elementwise and type(layer.op) in _OURS:
             return self._elementwise(layer)
+        grows = isinstance(layer.op, ops.Concat) and layer.inputs[0] in self._caches
+        if grows and layer.outputs[0] in self.source.output_tensors:
+            return False
         return type(layer.op) in _REMAPS and self._along_axes(layer)
 
     def plain(self, tensor: Tensor) -> Tensor:

@@ -63,7 +63,10 @@ class Build:
         if self.survey is not None:
             return {name: guess.reported for name, guess in self.survey.outputs.items()}
         symbols, outputs = self.variants[0].segment.symbols, visible(self.known[0].graph.outputs)
-        infos = [tensor.info for tensor in outputs.values()]
+        stored = self.variants[0].segment.stored
+        infos = [
+            stored[n].plain_info(x.info) if n in stored else x.info for n, x in outputs.items()
+        ]
         infos = infos if symbols is None else symbols.traced_values().resolve(infos)
         whole = (replace(info, shape=tuple(map(int, info.shape))) for info in infos)
         return dict(zip(outputs, whole, strict=True))

@@ -1,7 +1,8 @@
 """The optimizer from end to end, for one segment and one kind of values."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from armlite import ops
 from armlite.graph.emitter import Evaluator, Memo
@@ -16,6 +17,7 @@ from armlite.optimizer.rewrite import rewrite
 from armlite.optimizer.segment import Routine, Scope, Segment, Site
 from armlite.optimizer.shapes import ShapeRules
 from armlite.optimizer.specialization import Specialization
+from armlite.optimizer.state_layout import with_growth_in_place
 from armlite.optimizer.substitute import assign_and_substitute
 from armlite.optimizer.tracer import Marks, Sizing, Tracer
 from armlite.optimizer.watching import Watcher, WatchingTracer, kept_apart
@@ -51,6 +53,17 @@ class Recipe:
     marks: Sequence[Marks] = ()
     unreadable: Mapping[Origin, str]
     watcher: Watcher | None
+    state: Mapping[str, str]
+
+    @property
+    def _takes_sizes(self) -> bool:
+        return all(candidate.takes_sizes for candidate in self.candidates)
+
+    @property
+    def _caches_halves(self) -> bool:
+        first = self.candidates[0]
+        rounds = first.precision == "float16" and first.backend.capabilities.float16
+        return rounds and ops.Attention in first.wholes and not (self.keep_float32 or self.pin)
 
     def tracer(self, site: Site, scope: Scope, sizing: Sizing) -> Tracer:
         arguments = site, scope, sizing, self.candidates, self.evaluate, self.memo
@@ -61,12 +74,11 @@ class Recipe:
         owners = site.routine.owners
         pins = resolve_pins(self.pin, graph, self.candidates, owners)
         held = resolve_held(self.keep_float32, graph, owners)
-        stages = keep_quantized, sink_transposes
+        # A plugin for API 1.0 is offered the layers that it has always been.
+        sink = partial(sink_transposes, keeps_caches=self._takes_sizes)
+        stages: Sequence[Callable[..., Graph]] = keep_quantized, sink
         if any(ops.Quantized in candidate.wholes for candidate in self.candidates):
-            stages = (
-                sink_transposes,
-                gather_quantized,
-            )  # No transpose may part a layer from its Quantize.
+            stages = sink, gather_quantized  # No transpose may part a layer from its Quantize.
         for stage in stages:
             graph = stage(graph, pins, self.evaluate, self.memo)
         return Assignment(graph=rewrite(graph, pins, self.memo), pins=pins, in_float32=held)
@@ -95,6 +107,9 @@ class Recipe:
         candidates = self.candidates
         if segment.symbols is not None:
             candidates = [replace(candidate, offered_sizes=True) for candidate in candidates]
+        segment, graph = with_growth_in_place(
+            segment, graph, self.state if self._takes_sizes else {}, halves=self._caches_halves
+        )
         state = self.prepare(site, graph)
         if tracer.refused:
             Obstacles().add(tracer, segment, state, candidates).require_none(candidates)

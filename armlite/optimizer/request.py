@@ -101,6 +101,7 @@ class Request:
             memo=Memo(),
             unreadable=self.unreadable,
             watcher=self.watcher,
+            state=self.state,
         )
 
 

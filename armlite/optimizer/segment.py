@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from armlite.graph.graph import Graph, Hidden, Origin, visible
 from armlite.graph.host import Effect, Value
 from armlite.graph.symbols import Symbols
-from armlite.graph.tensor import Tensor, TensorInfo
+from armlite.graph.tensor import Array, Tensor, TensorInfo
 
 Scope = Mapping[str, Any]
 """The values that are alive, by their keys. The key of a graph's input is its name."""
@@ -89,6 +91,32 @@ class Result(NamedTuple):
     """That of a function's result."""
 
 
+class StoredAs(NamedTuple):
+    """How a port holds a value that the caller never sees."""
+
+    order: tuple[int, ...]
+    """The value's axes, from the outermost in memory."""
+    dtype: np.dtype[Any]
+    plain_dtype: np.dtype[Any]
+
+    @property
+    def inverse(self) -> tuple[int, ...]:
+        return tuple(map(self.order.index, range(len(self.order))))
+
+    def info(self, plain: TensorInfo) -> TensorInfo:
+        return TensorInfo(tuple([plain.shape[axis] for axis in self.order]), self.dtype)
+
+    def plain_info(self, stored: TensorInfo) -> TensorInfo:
+        return TensorInfo(tuple([stored.shape[axis] for axis in self.inverse]), self.plain_dtype)
+
+    def array(self, plain: Array) -> Array:
+        with np.errstate(over="ignore"):
+            return np.ascontiguousarray(plain.transpose(self.order), self.dtype)
+
+    def plain_array(self, stored: Array) -> Array:
+        return np.ascontiguousarray(stored.transpose(self.inverse), self.plain_dtype)
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Ending:
     """What follows a segment that is not its graph's last."""
@@ -120,6 +148,8 @@ class Segment:
     ending: Ending | None = None
     appends: Mapping[str, str] = field(default_factory=dict)
     """For an output port that starts with all the bytes of an input port: that one."""
+    stored: Mapping[str, StoredAs] = field(default_factory=dict)
+    """The ports that hold their values in another layout or type."""
 
     @classmethod
     def of_whole(cls, main: Routine, graph: Graph) -> "Segment":

@@ -17,7 +17,7 @@ from armlite.graph.host import Cut, Effect, TensorSequence
 from armlite.graph.op import Op
 from armlite.graph.symbols import Size, Symbols, has_sizes
 from armlite.graph.tensor import Array, Shape, Tensor, TensorInfo
-from armlite.graph.varying import always_equal, sized
+from armlite.graph.varying import sized
 from armlite.ops.whole import Whole, decomposed
 from armlite.optimizer.candidate import Candidate, resolve_custom
 from armlite.optimizer.host_tensors import MOST_NUMBERS, HostTensors
@@ -442,7 +442,6 @@ class Tracer(Expansion):
             symbols=self._symbols if self._symbols.given else None,
             results=results,
             ending=ending,
-            appends=_appends(graph),
         )
         return segment, graph
 
@@ -464,17 +463,6 @@ def _require_shapes(inputs: Sequence[Tensor]) -> None:
     """A size that depends on the data is read between two segments."""
     if any(x._info is not None and x.info.data_dependent for x in inputs):
         raise Cut(None, (), 0)
-
-
-def _appends(graph: Graph) -> dict[str, str]:
-    names, found = {tensor: name for name, tensor in graph.inputs.items()}, {}
-    for name, tensor in graph.outputs.items():
-        layer = graph.producers.get(tensor)
-        if layer and isinstance(layer.op, ops.Concat) and layer.inputs[0] in names:
-            outer = tensor.info.shape[: layer.op.axis]
-            if all(always_equal(size, 1) for size in outer):
-                found[name] = names[layer.inputs[0]]
-    return found
 
 
 def _operator_name(layers: Sequence[Layer]) -> str | None:

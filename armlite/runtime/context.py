@@ -291,12 +291,14 @@ class ExecutionContext:
             moved = {**moved, **{root: cell.location for root, cell in cells.items()}}
         launch = loaded.launch_for(moved, self._lender or self)
         inputs = {name: self._input(loaded, name, scope).fetch() for name in launch.uploads}
+        stored = loaded.segment.stored
+        inputs.update((name, stored[name].array(inputs[name])) for name in stored.keys() & inputs)
         content, tables = (loaded, loaded.sizes and loaded.sizes.version), []
         if self._in_arena != content:
             self._in_arena, tables = None, loaded.tables()
         reader = ports if loaded.segment.is_whole else None
         for name, array in launch.run(inputs, self._execute, reader, tables).items():
-            made[name] = RunValue.of(array)
+            made[name] = RunValue.of(stored[name].plain_array(array) if name in stored else array)
         self._in_arena = content
         if loaded.is_stateless_whole:
             given = [(name, value.shape, value.info.dtype) for name, value in scope.items()]
@@ -325,7 +327,7 @@ class ExecutionContext:
     ) -> dict[Slot, Cell]:
         """For the roots outside the arena, beside the `cells` that are lent. The outputs among
         them go into `made`."""
-        schedule = loaded.schedule
+        schedule, stored = loaded.schedule, loaded.segment.stored
 
         def take(port: str, root: Slot) -> Cell:
             nbytes, room = loaded.resolve(root.storage.nbytes), loaded.room.nbytes(root)
@@ -337,11 +339,13 @@ class ExecutionContext:
             if s in loaded.in_cells
         }
         for name, value in given.items():
-            root = schedule.inputs[name]
+            root, form = schedule.inputs[name], stored.get(name)
+            if value.stored != form:  # Once, when a cache starts to grow in place.
+                given[name] = value = RunValue(value.info, value.fetch())
             if value.cell is None or value.cell.home != (root.backend, root.factory.id):
                 array, cell = value.fetch(), take(self.executable.state.get(name, name), root)
-                cell.transfer(array, write=True)
-                value.move_to(cell)
+                cell.transfer(form.array(array) if form else array, write=True)
+                value.move_to(cell, form)
             assert value.cell is not None
             cells[root] = value.cell
         for name, slot in schedule.outputs.items():
@@ -352,7 +356,10 @@ class ExecutionContext:
             if root not in cells:
                 start = given.get(loaded.appends.get(name, ""))
                 cells[root] = (start and _with_room_after(start, info)) or take(name, root)
-            made[name] = RunValue(info).move_to(cells[root])
+            form = stored.get(name)
+            made[name] = RunValue(form.plain_info(info) if form else info).move_to(
+                cells[root], form
+            )
         return cells
 
 
@@ -375,11 +382,7 @@ def _forget_programs(segments: Mapping[Site, list[LoadedSegment]]) -> None:
 def _with_room_after(start: RunValue, info: TensorInfo) -> Cell | None:
     """The cell of `start`, if it can grow to `info` there and overwrite no other value."""
     cell = start.cell
-    if (
-        cell
-        and cell.nbytes >= info.nbytes
-        and all(v.info.nbytes <= start.info.nbytes for v in cell.values)
-    ):
+    if cell and cell.nbytes >= info.nbytes and all(v.nbytes <= start.nbytes for v in cell.values):
         return cell
     return None
 

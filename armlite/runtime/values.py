@@ -11,6 +11,7 @@ from armlite.graph.host import Value
 from armlite.graph.tensor import Array, Shape, Tensor, TensorInfo
 from armlite.memory.manager import Location, MemoryManager
 from armlite.optimizer.schedule import Slot
+from armlite.optimizer.segment import StoredAs
 from armlite.runtime.executable import Executable
 
 _MOST_CELLS = 4  # For one port. The values of a longer sequence move to the host.
@@ -20,6 +21,8 @@ class RunValue(Value):
     """It is on the host as `array`, on a device in `cell`, or both."""
 
     cell: "Cell | None" = None
+    stored: StoredAs | None = None
+    """How the cell holds it."""
 
     def __init__(self, info: TensorInfo, array: Array | None = None) -> None:
         self.info, self.array = info, array
@@ -40,31 +43,37 @@ class RunValue(Value):
     def shape(self) -> Shape:
         return self.info.shape
 
+    @property
+    def nbytes(self) -> int:
+        """In its cell."""
+        return self.info.size * (self.stored or self.info).dtype.itemsize
+
     def fetch(self) -> Array:
         """Its numbers, in a contiguous array that must not be written to."""
         if self.array is None and self.constant is not None:
             self.array = np.asarray(self.constant.lazy.compute(), order="C")
         elif self.array is None:
             assert self.cell is not None
-            array = np.empty(self.info.shape, self.info.dtype)
+            info = self.stored.info(self.info) if self.stored else self.info
+            array = np.empty(info.shape, info.dtype)
             self.cell.transfer(array, write=False)
-            self.array = array
+            self.array = self.stored.plain_array(array) if self.stored else array
         return self.array
 
     def read(self, out: Array) -> None:
         np.copyto(out, self.fetch())
 
-    def move_to(self, cell: "Cell | None") -> "RunValue":
+    def move_to(self, cell: "Cell | None", stored: StoredAs | None = None) -> "RunValue":
         if cell is not None and cell is not self.cell:
             cell.tenants = [*map(weakref.ref, cell.values), weakref.ref(self)]
-        self.cell = cell
+        self.cell, self.stored = cell, stored
         return self
 
     def kept(self) -> "RunValue":
         """For a later run: a plain tensor, which shares nothing with the caller's arrays."""
         if self.cell is None or self.cell.manager is None:
             return RunValue.of(self.fetch().copy())
-        return RunValue(self.info).move_to(self.cell)
+        return RunValue(self.info).move_to(self.cell, self.stored)
 
 
 class Cell:

@@ -27,6 +27,7 @@ from armlite_backends.opencl.passes.float16 import choose_halves, choose_widened
 from armlite_backends.opencl.passes.float16_range import NORMS
 from armlite_backends.opencl.passes.fusion import Chain, fuse, head
 from armlite_backends.opencl.passes.storage import choose_images, find_unaligned, with_padding
+from armlite_backends.opencl.passes.strides import STRIDED
 from armlite_backends.opencl.passes.winograd_budget import largest_steps
 from armlite_backends.opencl.targets import selection
 
@@ -35,7 +36,7 @@ CAPABILITIES = Capabilities(
     float16=True,
     asynchronous=True,
     run_time_sizes=True,
-    whole_operators=NORMS,
+    whole_operators=(*NORMS, *STRIDED),
 )
 
 Build = Callable[[Sequence[Plan]], tuple[list[Plan], dict[str, str]]]

@@ -6,6 +6,7 @@ from armlite import ops
 from armlite.backend import Layer, Operator
 from armlite_backends.opencl.elementwise import KINDS, kind_name
 from armlite_backends.opencl.lowering import (
+    attention,
     bounds,
     convolution,
     empty,
@@ -21,12 +22,14 @@ from armlite_backends.opencl.lowering.group import Group
 def _check(layer: Layer) -> str | None:
     if layer.op.elementwise and kind_name(layer) not in KINDS:
         return f"it has no expression for {kind_name(layer)!r}"
-    return empty.refusal(layer) or bounds.refusal(layer) or indexing.refusal(layer)
+    modules = (empty, bounds, indexing, attention)
+    return next(filter(None, (module.refusal(layer) for module in modules)), None)
 
 
 _FUNCTIONS: dict[type[ops.Op], Callable[[Group, Layer], None]] = {
     ops.Activation: movement.elementwise,
     ops.ArgReduce: indexing.arg_reduce,
+    ops.Attention: attention.attention,
     ops.BatchMatMul: matmul.batch_matmul,
     ops.Broadcast: movement.broadcast,
     ops.Cast: movement.elementwise,
@@ -51,6 +54,7 @@ _FUNCTIONS: dict[type[ops.Op], Callable[[Group, Layer], None]] = {
     ops.Reshape: movement.reshape,
     ops.Resize: spatial.resize,
     ops.RmsNorm: reduction.normalize,
+    ops.RotaryEmbedding: attention.rotary_embedding,
     ops.Scatter: indexing.scatter,
     ops.Select: movement.elementwise,
     ops.Slice: movement.take_slice,

@@ -61,6 +61,7 @@ def _masked_scores(view: SubgraphView) -> set[Layer]:
             unbounded.update(t for t in layer.outputs if t.info.dtype.kind == "f")
             passing.append(layer)
     scores = {layer.inputs[0] for layer in view.layers if _takes_scores(layer.op)}
+    scores.update(t for x in view.layers if isinstance(x.op, ops.Attention) for t in x.inputs[3:])
     masked = set()
     for layer in reversed(passing):
         if not scores.isdisjoint(layer.outputs):
@@ -89,7 +90,7 @@ def _tames(layer: Layer) -> bool:
     op = layer.op
     if isinstance(op, ops.Activation) and op.bounds is not None:
         return not any(map(_is_beyond, op.bounds))
-    return isinstance(op, (ops.Softmax, *PRODUCTS)) or _effect(layer) == "tames"
+    return isinstance(op, (ops.Softmax, ops.Attention, *PRODUCTS)) or _effect(layer) == "tames"
 
 
 def _is_beyond(value: float) -> bool:
@@ -100,6 +101,8 @@ def _grows(layer: Layer, remember: Remember) -> bool:
     op, kind, first = layer.op, getattr(layer.op, "kind", None), layer.inputs[0]
     if kind in ("sum", "prod") or _effect(layer) == "grows":
         return True
+    if isinstance(op, ops.Attention):  # Whatever its mask holds, it gives a mean of its values.
+        return False
     if isinstance(op, ops.Cast):  # Halves count exactly only to 2048.
         return first.info.dtype.kind in "iu" and first.info.dtype.itemsize > 1
     if isinstance(op, ops.Pad):

@@ -49,7 +49,7 @@ def needing_small_values(view: SubgraphView, remember: Remember) -> set[Tensor]:
 def is_heavy(layer: Layer) -> bool:
     op, result = layer.op, layer.outputs[0].info
     if not isinstance(op, PRODUCTS):
-        return False
+        return isinstance(op, ops.Attention)
     if isinstance(op, ops.BatchMatMul):
         terms = layer.inputs[0].info.shape[-2 if op.transpose_a else -1]
     else:
@@ -81,7 +81,7 @@ def _keeps_small_values(layer: Layer, remember: Remember) -> bool:
         offsets = (_constant_sizes(tensor, remember) for tensor in terms)
         return not any(sizes and sizes[0] >= _LEAST_OFFSET for sizes in offsets)
     if not op.elementwise:
-        return not isinstance(op, (*PRODUCTS, ops.Softmax))
+        return not isinstance(op, (*PRODUCTS, ops.Softmax, ops.Attention))
     squares = kind == "mul" and layer.inputs[0] is layer.inputs[1]
     return kind == "sqrt" or (kind_of(layer).effect == "keeps" and not squares)
 

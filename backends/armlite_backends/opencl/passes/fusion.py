@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from armlite import ops
 from armlite.backend import Layer, SubgraphView, Tensor
 from armlite_backends.opencl.elementwise import kind_of
+from armlite_backends.opencl.passes.strides import STRIDED, find_folded
 from armlite_backends.opencl.sizes import same, same_shape, varies
 
 # These may turn into sub-tensors and run no kernel, or have no fixed output to work on.
-_WITHOUT_EPILOGUE = (ops.Reshape, ops.Concat, ops.Split, ops.NonZero, ops.TopK)
+_WITHOUT_EPILOGUE = (ops.Reshape, ops.Concat, ops.Split, ops.NonZero, ops.TopK, *STRIDED)
 
 # OpenCL promises 1024 bytes of arguments, and a tensor takes 16.
 MOST_TENSORS = 40
@@ -37,10 +38,16 @@ def fuse(view: SubgraphView, least_channels: int = 0) -> list[list[Layer]]:
     groups: list[list[Layer]] = []
     group_of: dict[Tensor, int] = {}
     waiting: dict[Tensor, list[Layer]] = {}
-    leaving = set(view.outputs)
+    leaving, folded = set(view.outputs), find_folded(view)
     for layer in view.layers:
+        if layer in folded:
+            continue
+        if isinstance(layer.op, STRIDED):
+            groups.append([layer, *(move for move, owner in folded.items() if owner is layer)])
+            group_of.update((member.outputs[0], len(groups) - 1) for member in groups[-1])
+            continue
         layers = [*(early for t in layer.inputs for early in waiting.pop(t, ())), layer]
-        if _should_wait(view, layers, leaving):
+        if _should_wait(view, layers, leaving) and view.readers(layer.outputs[0])[0] not in folded:
             waiting[layer.outputs[0]] = layers
             continue
         read = (tensor for member in layers for tensor in member.inputs)
@@ -60,7 +67,8 @@ def fuse(view: SubgraphView, least_channels: int = 0) -> list[list[Layer]]:
 
 def head(part: SubgraphView) -> Layer:
     """The layer of a group that its kernel is written for."""
-    return next((layer for layer in part.layers if not layer.op.elementwise), part.layers[0])
+    heads = [layer for layer in part.layers if not layer.op.elementwise] or part.layers
+    return next((layer for layer in heads if isinstance(layer.op, STRIDED)), heads[0])
 
 
 def takes_epilogue(layer: Layer) -> bool:

@@ -10,6 +10,7 @@ from armlite_backends.opencl.lowering.bounds import INDEX_LIMIT
 from armlite_backends.opencl.lowering.setting import Setting
 from armlite_backends.opencl.memory.padded import padded_info
 from armlite_backends.opencl.passes.fusion import head, takes_epilogue
+from armlite_backends.opencl.passes.strides import STRIDED
 from armlite_backends.opencl.sizes import common_power, is_symbolic, same, same_shape, varies
 
 # OpenCL promises eight images for a kernel to write.
@@ -53,7 +54,7 @@ def with_padding(view: SubgraphView, parts: Sequence[SubgraphView], setting: Set
     """With the tensors padded that need it, where all their kernels go through them by rows."""
     if setting.target.alignment == 1:
         return setting
-    ours = {layer for part in parts for layer in part.layers}
+    ours = {x for part in parts if not isinstance(head(part).op, STRIDED) for x in part.layers}
     excluded = {*view.outputs, *setting.images}
 
     def read_by_rows(tensor: Tensor, reader: Layer) -> bool:

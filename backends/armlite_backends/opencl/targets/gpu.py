@@ -10,7 +10,14 @@ from typing import Any
 from armlite.backend import Layer
 from armlite_backends.opencl.driver.features import Features
 from armlite_backends.opencl.launch.plan import Grid
-from armlite_backends.opencl.lowering import depthwise, matmul, tiled_product, tiling, winograd
+from armlite_backends.opencl.lowering import (
+    attention,
+    depthwise,
+    matmul,
+    tiled_product,
+    tiling,
+    winograd,
+)
 from armlite_backends.opencl.lowering.group import Group
 from armlite_backends.opencl.lowering.kernel import Kernel, Work
 from armlite_backends.opencl.lowering.operands import ceil_div
@@ -107,6 +114,9 @@ class GpuTarget(Target):
 
     def batch_matmul(self, group: Group, layer: Layer) -> None:
         self.multiply(group, matmul.as_product(group, layer))
+
+    def attention(self, group: Group, layer: Layer) -> None:
+        attention.in_teams(group, layer)
 
     def winograd_transform(self, group: Group, transform: winograd.Transform) -> None:
         winograd.transform_by_rows(group, transform)

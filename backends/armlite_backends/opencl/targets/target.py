@@ -101,6 +101,9 @@ class Target(ABC):
         """Of two tensors that both have batches, or are both computed."""
 
     @abstractmethod
+    def attention(self, group: Group, layer: Layer) -> None: ...
+
+    @abstractmethod
     def winograd_transform(self, group: Group, transform: Transform) -> None: ...
 
     def chains(

@@ -8,6 +8,7 @@ from typing import Any
 from armlite.backend import Layer, SubgraphView
 from armlite_backends.opencl.driver.features import Features
 from armlite_backends.opencl.launch.plan import Grid
+from armlite_backends.opencl.lowering import attention
 from armlite_backends.opencl.lowering.group import Group
 from armlite_backends.opencl.lowering.kernel import Kernel, Work
 from armlite_backends.opencl.lowering.operands import ceil_div
@@ -70,6 +71,9 @@ class CpuTarget(Target):
 
     def batch_matmul(self, group: Group, layer: Layer) -> None:
         lowerings.batch_matmul(group, layer)
+
+    def attention(self, group: Group, layer: Layer) -> None:
+        attention.in_vectors(group, layer, self.registers)
 
     def winograd_transform(self, group: Group, transform: Transform) -> None:
         lowerings.winograd_transform(group, transform)

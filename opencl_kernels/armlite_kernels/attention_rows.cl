@@ -1,0 +1,64 @@
+{# What the attention kernels share. A `stack` is one kv head of one batch. Its `rows` are the
+   queries of the `sharing` heads that read it, query by query.
+
+   The softmax is online: the keys come in blocks, and a row keeps its `peak` score, the `total` of
+   its weights relative to that peak, and its weighted sums. A higher peak shrinks the other two. #}
+{% import "access.cl" as access %}
+
+{% macro batch_and_head() %}
+    const int batch = (uint)stack / kv_heads, kv_head = stack - batch * kv_heads;
+{% endmacro %}
+
+{% macro stack_start(name, terms) -%}
+  ({{ name }}_first + {{ access.offset(terms, "batch") }} + kv_head * {{ name }}_head_step)
+{%- endmacro %}
+
+{% macro query(row) -%}
+  (int)((uint)({{ row }}) / sharing)
+{%- endmacro %}
+
+{% macro row_start(name, terms, row) -%}
+  ({{ name }}_first + {{ access.offset(terms, "batch") }} + (kv_head * sharing + (int)((uint)({{ row }}) % sharing)) * {{ name }}_head_step + {{ query(row) }} * {{ name }}_row_step)
+{%- endmacro %}
+
+{# The last key that a causal row sees. #}
+{% macro position(row) -%}
+  ({{ query(row) }} + keys - queries)
+{%- endmacro %}
+
+{# Defines `begin` and `end`: the keys outside them take no part in these rows. #}
+{% macro key_range(first_row, last_row) %}
+    const int begin = {{ "max(%s - %d, 0)" % (position(first_row), window - 1) if skips and window else 0 }};
+    const int end = {{ position(last_row) ~ " + 1" if skips else "keys" }};
+{% endmacro %}
+
+{% macro mask_at(start, key) -%}
+  (float)({{ access.element(mask, "%s + (%s) * mask_key_step" % (start, key)) }})
+{%- endmacro %}
+
+{# Turns a vector of products into scores. `given` is the mask there, as floats. #}
+{% macro to_scores(score, given, key, own) %}
+  {% set F, I = "(float%d)" % width, "(int%d)" % width %}
+        {{ score }} *= {{ scale | literal }};
+  {% if softcap %}
+        {{ score }} = {{ softcap | literal }} * tanh({{ score }});
+  {% endif %}
+  {% if masking == "added" %}
+        {{ score }} += {{ given }};
+  {% elif masking == "chosen" %}
+        {{ score }} += {{ F }}({{ given }}) != 0.0f ? {{ F }}({{ choices[0] | literal }}) : {{ F }}({{ choices[1] | literal }});
+  {% elif masking == "hiding" %}
+        {{ score }} = {{ F }}({{ given }}) != 0.0f ? {{ score }} : {{ F }}({{ hidden | literal }});
+  {% endif %}
+  {% if causal %}
+        {{ score }} = {{ I }}({{ key }}) <= {{ I }}({{ own }}) ? {{ score }} : {{ F }}({{ hidden | literal }});
+  {% endif %}
+  {% if window %}
+        {{ score }} = {{ I }}({{ own }}) - {{ I }}({{ key }}) < {{ window }} ? {{ score }} : {{ F }}({{ hidden | literal }});
+  {% endif %}
+{% endmacro %}
+
+{# The factor that turns a row's sums into its result. #}
+{% macro inverse(total) -%}
+  {{ "(%s == 0.0f ? 0.0f : 1.0f / %s)" % (total, total) if gives_zeros else "(1.0f / %s)" % total }}
+{%- endmacro %}
