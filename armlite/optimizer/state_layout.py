@@ -4,14 +4,13 @@ The caller never sees state, so its ports may have the growing axis first. The l
 get transposes, which attention reads through.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from armlite import ops
 from armlite.graph.graph import Graph, Layer
-from armlite.graph.op import Op
 from armlite.graph.symbols import has_sizes
 from armlite.graph.tensor import Tensor
 from armlite.graph.varying import always_equal
@@ -114,12 +113,14 @@ def _storing(concat: Layer, role: str, form: StoredAs, x: Tensor) -> list[Layer]
 
 
 def _restoring(concat: Layer, role: str, form: StoredAs, x: Tensor, y: Tensor) -> list[Layer]:
-    steps = [ops.Cast(dtype=form.plain_dtype), ops.Transpose(permutation=form.inverse)]
+    steps = ops.Cast(dtype=form.plain_dtype), ops.Transpose(permutation=form.inverse)
     *layers, last = _chain(concat, role, x, steps)
     return [*layers, replace(last, outputs=(y,))]
 
 
-def _chain(concat: Layer, role: str, x: Tensor, steps: list[Op]) -> list[Layer]:
+def _chain(
+    concat: Layer, role: str, x: Tensor, steps: Sequence[ops.Cast | ops.Transpose]
+) -> list[Layer]:
     layers = []
     for op in steps:
         if not (isinstance(op, ops.Cast) and op.dtype == x.info.dtype):

@@ -191,6 +191,16 @@ def layer_norm_and_rms_norm(build: Builder) -> Any:
     return build(_MUL, build(inverse_root, build(_ADD, build(mean, build(_MUL, x, x)), epsilon)), x)
 
 
+def attention_between_transposes(build: Builder) -> Any:
+    """Tokens come before heads, as in a transformer, and the mask is cut from a larger one."""
+    swap = ops.Transpose(permutation=(0, 2, 1, 3))
+    q, k, v = (build(swap, shape) for shape in ((2, 9, 6, 12), (2, 11, 3, 12), (2, 11, 3, 12)))
+    q = build(ops.RotaryEmbedding(), q, (9, 6), (9, 6))
+    seen = build(ops.Slice(ranges=((None, None, 1), (2, None, 1))), Values((9, 13), "bool"))
+    mask = build(ops.Select(), seen, constant(), constant(low=-9, high=-8))
+    return build(swap, build(ops.Attention(scale=0.4), q, k, v, mask))
+
+
 def branches_that_meet_in_a_concat(build: Builder) -> Any:
     x = _conv(build, _IMAGE, 5)
     deep = _conv(build, _depthwise(build, _conv(build, x, 12)), 19)
@@ -223,6 +233,7 @@ GRAPH_CASES = tuple(
         many_operands_in_one_chain,
         chained_diamonds,
         layer_norm_and_rms_norm,
+        attention_between_transposes,
         branches_that_meet_in_a_concat,
         biases_that_are_inputs,
         pooling_between_convolutions,

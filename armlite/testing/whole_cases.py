@@ -32,6 +32,9 @@ def _attention() -> Iterator[Case]:
     yield single("one-query", causal, (1, 4, 1, 16), (1, 1, 67, 16), (1, 1, 67, 16))
     yield single("more-queries-than-keys", causal, (2, 6, 9, 8), k, v)
     yield single("window", ops.Attention(scale=1, causal=True, window=3, softcap=2), q, k, v)
+    sliding, cache = ops.Attention(scale=0.5, causal=True, window=100), (1, 2, 150, 36)
+    yield single("many-blocks", sliding, (1, 4, 29, 36), cache, cache, (4, 29, 150))
+    yield single("deep", plain, (2, 3, 70), (1, 9, 70), (1, 9, 133))
 
 
 def _rotary() -> Iterator[Case]:

@@ -1,4 +1,4 @@
-"""Lowering for attention and rotary embedding. Both read and write their tensors through strides."""
+"""Lowering for attention and rotary embedding. Both reach their tensors through strides."""
 
 import math
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ def refusal(layer: Layer) -> str | None:
 
 @dataclass(frozen=True)
 class _Attention:
-    """A stack is one kv head of one batch. Its rows are the queries of all the heads that share it."""
+    """A stack is one kv head of one batch. Its rows are the queries of the heads that share it."""
 
     group: Group
     layer: Layer
@@ -112,7 +112,7 @@ def attention(group: Group, layer: Layer) -> None:
 
 
 def in_vectors(group: Group, layer: Layer, registers: int) -> None:
-    """For a CPU; see cpu/attention.cl. Where the rows vary, each run takes the way that suits it."""
+    """For a CPU; see cpu/attention.cl. Where the rows vary, each run picks its own path."""
     whole, width = _Attention(group, layer), group.target.width
     kernel, parameters = whole.kernel("attention", width, ("q", "k", "v", "mask", "y"))
     rows = whole.rows
@@ -186,7 +186,7 @@ def rotary_embedding(group: Group, layer: Layer) -> None:
     turned = op.width or depth
     width = common_power(group.target.width, depth, turned if op.interleaved else turned // 2)
     by_pair = cos.info.shape[-1] < turned
-    kernel, terms = group.kernel("rotary", width), {}
+    kernel, terms = group.kernel("rotary", width), dict[str, Any]()
     places = [strides.source_of(group.part, layer, slot) for slot in range(3)]
     places.append(strides.destination_of(group.part, layer))
     for name, tensor, place in zip(

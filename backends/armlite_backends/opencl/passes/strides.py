@@ -114,7 +114,7 @@ def _after(move: Layer, found: Strided, *, is_mask: bool) -> Strided | None:
         steps = [step if varies(step) or abs(step) <= INDEX_LIMIT else 0 for step in steps]
         return found._replace(start=start, steps=steps)
     if isinstance(op, ops.Cast):
-        return found if (x.dtype, y.dtype) == ("float16", "float32") else None
+        return found if (x.dtype.name, y.dtype.name) == ("float16", "float32") else None
     if is_mask and isinstance(op, ops.Select) and y.dtype.kind == "f":
         numbers = [t for t in move.inputs[1:] if t.is_constant and same(t.info.size, 1)]
         if len(numbers) == 2 and same_shape(x.shape, y.shape):
