@@ -95,16 +95,19 @@ class ShapeRules:
 
     def check(self, shapes: Shapes, may_differ: Callable[[], bool]) -> None:
         """`may_differ` is asked if two dimensions of one name have different sizes."""
+        unlike: dict[tuple[Shape, Shape], str] = {}  # Most inputs of a decoder are alike.
         for name, shape in shapes.items():
-            fault, bounds = mismatch(shape, self.declared[name].shape), self.ranges.get(name)
-            require(fault is None, f"input {name!r}: {fault}")
+            declared, bounds = self.declared[name].shape, self.ranges.get(name)
+            if unlike.setdefault((shape, declared), name) == name:
+                fault = mismatch(shape, declared)
+                require(fault is None, f"input {name!r}: {fault}")
             if bounds is not None and shape not in bounds:
                 raise ArmliteError(
                     f"input {name!r}: its shape {shape} is outside its ShapeRange, which is from "
                     f"{bounds.min} to {bounds.max}; optimize with a wider one"
                 )
         try:
-            self._spread(shapes)
+            self._named({name: shape for (shape, _), name in unlike.items()})
         except ArmliteError:
             if not may_differ():
                 raise
@@ -121,6 +124,14 @@ class ShapeRules:
 
     def _spread(self, shapes: Shapes) -> dict[str, Shape]:
         """Every input's shape, as far as `shapes` and the names of dimensions tell it."""
+        named = self._named(shapes)
+        return {
+            name: shapes.get(name, tuple(named.get(size, size) for size in info.shape))
+            for name, info in self.declared.items()
+        }
+
+    def _named(self, shapes: Shapes) -> dict[object, int]:
+        """The size of each dimension that has a name."""
         named: dict[object, int] = {}
         for name, shape in shapes.items():
             for symbol, size in zip(self.declared[name].shape, shape, strict=True):
@@ -129,10 +140,7 @@ class ShapeRules:
                         f"input {name!r}: the dimension {symbol!r} cannot be both "
                         f"{named[symbol]} and {size}"
                     )
-        return {
-            name: shapes.get(name, tuple(named.get(size, size) for size in info.shape))
-            for name, info in self.declared.items()
-        }
+        return named
 
 
 def _is_fixed(shape: Shape) -> bool:

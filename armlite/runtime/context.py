@@ -309,7 +309,7 @@ class ExecutionContext:
     def _input(self, loaded: LoadedSegment, name: str, scope: Scope) -> RunValue:
         if not isinstance(name, State):
             return scope[name]  # type: ignore[no-any-return]
-        info = loaded.resolve(loaded.schedule.inputs[name].tensor.info)
+        info = loaded.info_of(loaded.schedule.inputs[name])
         if name not in self._next_state:
             self._next_state[name] = RunValue.of(np.full(info.shape, name.fill, info.dtype))
         require(
@@ -328,10 +328,11 @@ class ExecutionContext:
         """For the roots outside the arena, beside the `cells` that are lent. The outputs among
         them go into `made`."""
         schedule, stored = loaded.schedule, loaded.segment.stored
+        busy = set(cells.values())
 
         def take(port: str, root: Slot) -> Cell:
             nbytes, room = loaded.resolve(root.storage.nbytes), loaded.room.nbytes(root)
-            return self.cells.take(port, root, nbytes, room, set(cells.values()))
+            return self.cells.take(port, root, nbytes, room, busy)
 
         given = {
             n: self._input(loaded, n, scope)
@@ -348,14 +349,16 @@ class ExecutionContext:
                 value.move_to(cell, form)
             assert value.cell is not None
             cells[root] = value.cell
+            busy.add(value.cell)
         for name, slot in schedule.outputs.items():
             root = schedule.root(slot)[0]
             if root not in loaded.in_cells and root not in cells:
                 continue
-            info: TensorInfo = loaded.resolve(slot.tensor.info)
+            info = loaded.info_of(slot)
             if root not in cells:
                 start = given.get(loaded.appends.get(name, ""))
                 cells[root] = (start and _with_room_after(start, info)) or take(name, root)
+                busy.add(cells[root])
             form = stored.get(name)
             made[name] = RunValue(form.plain_info(info) if form else info).move_to(
                 cells[root], form

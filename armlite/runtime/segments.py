@@ -6,13 +6,14 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 from armlite.backend import Memory, NetworkContext
 from armlite.errors import ArmliteError, blame, drop_locals
 from armlite.graph.graph import Computed, Guard, State, Watched
-from armlite.graph.symbols import Size, SizeValues
-from armlite.graph.tensor import Array
+from armlite.graph.symbols import Size, SizeValues, structure
+from armlite.graph.tensor import Array, TensorInfo
 from armlite.memory.manager import Location, MemoryManager, Need
 from armlite.memory.planner import peak_live_bytes
 from armlite.optimizer.connect import strategy
@@ -45,6 +46,16 @@ class _Plan:
     peak: int
 
 
+def _resolvers(slots: Sequence[Slot]) -> dict[Slot, Callable[[SizeValues], TensorInfo]]:
+    """Slots of one shape and type get the same function."""
+    shared: dict[Hashable, Callable[[SizeValues], TensorInfo]] = {}
+    return {
+        slot: shared.setdefault(structure(info), partial(SizeValues.resolve, value=info))
+        for slot in slots
+        for info in [slot.tensor.info]
+    }
+
+
 class LoadedSegment:
     """It is `place`d before it runs, and again whenever the arena has moved."""
 
@@ -67,6 +78,7 @@ class LoadedSegment:
         self.users: weakref.WeakKeyDictionary[object, dict[Hashable, Launch]]
         self.users = weakref.WeakKeyDictionary()
         """The launches that were made for each one's memory."""
+        self._infos = _resolvers([*self.schedule.inputs.values(), *self.schedule.outputs.values()])
         self._lifetimes = self.schedule.lifetimes()
         self.room = Room(self._lifetimes, self.sizes)
         self._numbers: Sequence[int] | None = None
@@ -95,6 +107,10 @@ class LoadedSegment:
 
     def resolve(self, value: _T) -> _T:
         return value if self.sizes is None else self.sizes.resolve(value)
+
+    def info_of(self, port: Slot) -> TensorInfo:
+        """At the present sizes. The many ports of a KV cache are alike, and share the work."""
+        return self.sizes._once(self._infos[port]) if self.sizes else port.tensor.info
 
     def take_traced_sizes(self) -> None:
         """For placing it before any run."""
