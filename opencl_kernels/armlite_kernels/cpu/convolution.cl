@@ -4,7 +4,10 @@
    8-bit channels; see dot.cl.
 
    A pixel outside the image is read from `padding`. A last tile that would hang over the end of the
-   row moves back if it `overlaps`, and computes some pixels a second time. #}
+   row moves back if it `overlaps`, and computes some pixels a second time.
+
+   A single pixel uses each weight once, and so waits for memory. With `streams`, its sum is cut
+   into that many parts that advance together, since a core fetches several streams faster than one. #}
 {% extends "kernel.cl" %}
 {% import "access.cl" as access %}
 {% import "dot.cl" as dot %}
@@ -46,6 +49,28 @@
           }
 {% endmacro %}
 
+{% macro add_row(sum, k) %}
+          #pragma unroll
+          for (int j = 0; j < {{ tile_vectors }}; ++j)
+            {{ sum }}[j] += {{ access.element(x, k) }} * {{ access.load(weights, "block * block_rows + " ~ k, "j * " ~ width) }};
+{% endmacro %}
+
+{% macro single_pixel() %}
+      {{ weights.vector }} parts[{{ streams }}][{{ tile_vectors }}] = {0};
+      const int part = depth / {{ streams }};
+      #pragma unroll 1
+      for (int k = 0; k < part; ++k)
+        #pragma unroll
+        for (int i = 0; i < {{ streams }}; ++i)
+{{ add_row("parts[i]", "i * part + k") -}}
+      for (int k = {{ streams }} * part; k < depth; ++k)
+{{ add_row("parts[0]", "k") -}}
+      #pragma unroll
+      for (int j = 0; j < {{ tile_vectors }}; ++j)
+        #pragma unroll
+        for (int i = 0; i < {{ streams }}; ++i) sums[0][j] += parts[i][j];
+{% endmacro %}
+
 {% block body %}
   {% if blocks_first is none %}
     const int block = many_pixels ? item % blocks : item / tiles, tile = many_pixels ? item / blocks : item % tiles;
@@ -76,6 +101,11 @@
     {{ weights.vector }} totals[{{ tile_pixels }}] = {0};
   {% endif %}
 
+  {% if streams %}
+    if (x_output == 1) {
+{{ single_pixel() -}}
+    } else
+  {% endif %}
     #pragma unroll 1
     for (int ky = 0; ky < y_taps; ++ky) {
       const int iy = line % y_output * y_stride + ky * y_dilation - y_before;

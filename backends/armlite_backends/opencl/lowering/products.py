@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from armlite.backend import Layer, Tensor
-from armlite_backends.opencl.sizes import same
+from armlite_backends.opencl.sizes import same, usual, varies
+
+WEIGHTS_THAT_STAY_IN_CACHE = 2**16
 
 
 @dataclass(frozen=True)
@@ -47,13 +49,25 @@ class Product:
     zero_points: tuple[int, int] = (0, 0)
     exact: bool = False
     """Its errors would be magnified, so it stays float32 in any precision."""
+    one_row: bool = False
+    """It is for the runs in which a pointwise product has a single row."""
 
     @property
     def geometry(self) -> tuple[Any, Any]:
         """Its windows. The pixels of a pointwise product make one line, as a matrix's rows do."""
         shape = self.y.info.shape
         pixels = shape[-2] if self.batches else self.y.info.size // shape[-1]
+        pixels = 1 if self.one_row else pixels
         return self.windows or (_Line(1, 1), _Line(pixels, pixels))
+
+    @property
+    def may_be_a_large_gemv(self) -> bool:
+        """Whether some run may multiply one row of floats by a large constant matrix."""
+        rows, weights = self.geometry[1].output, self.weights
+        if self.windows or self.batches or self.groups > 1 or not (varies(rows) or rows == 1):
+            return False
+        floats = weights.is_constant and weights.info.dtype.kind == "f"
+        return floats and usual(weights.info.size) > WEIGHTS_THAT_STAY_IN_CACHE
 
     @property
     def has_constant_weights(self) -> bool:

@@ -1,7 +1,8 @@
 """The launch of gpu/convolution.cl, which does every kind of `Product` on a GPU."""
 
 import math
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +25,8 @@ from armlite_backends.opencl.sizes import (
     argument,
     common_power,
     divides,
+    exceeds,
+    is_symbolic,
     power_of_two,
     same,
     usual,
@@ -31,8 +34,21 @@ from armlite_backends.opencl.sizes import (
 )
 
 
+class _Packing(NamedTuple):
+    """The weights as they are held, and what follows from that for a kernel."""
+
+    weights: Tensor
+    bias: Tensor | None
+    quads: Quads | None
+    halves: bool
+    block: int
+    width: int
+    texture: bool
+    by_block: bool
+
+
 def multiply(group: Group, product: Product, gpu: tiling.Gpu) -> None:
-    x, y, groups, (rows, columns) = product.x, product.y, product.groups, product.geometry
+    x, y, groups = product.x, product.y, product.groups
     channels, depth = y.info.shape[-1], x.info.shape[-1] // groups
     quads, weights, bias = plan_quads(group.target, product, 4), product.weights, product.bias
     if quads is not None:
@@ -47,7 +63,6 @@ def multiply(group: Group, product: Product, gpu: tiling.Gpu) -> None:
     pixels, fours = tile = group.choose_packing("tile", weights, list(offered), lambda t: t[1])
     alone = group.setting.rings or varies(depth)  # A lane's share is a literal.
     split = 1 if alone else group.choose("split", offered[tile])
-    schedule = tiling.schedule(problem, tile, split)
 
     # A vector, and a block of them, must not reach from one group into the next.
     block = min(4 * fours, max(power_of_two(channels), 1))
@@ -58,16 +73,46 @@ def multiply(group: Group, product: Product, gpu: tiling.Gpu) -> None:
         texture = group.takes_texture(TensorInfo(size, stored))
     narrow = (stored or group.setting.stored(weights)) == np.float16
     wide = narrow and not texture and group.moves_whole(8, channels // groups)
-    kernel = group.kernel("convolution", min(block, 8 if wide else 4))
 
-    group_blocks, tiles = ceil_div(channels // groups, block), _tiles(product, pixels)
-    lines = y.info.size // channels // columns.output
-    axes = group.pixel_axes(group_blocks * groups, tiles, lines, first="pixels")
+    row, tiles = product.geometry[1].output, _tiles(product, pixels)
+    vectors, lines = ceil_div(channels // groups, block) * groups, y.info.size // channels // row
+    axes = group.pixel_axes(vectors, tiles, lines, first="pixels")
     # Work-items that run in step should read the same weights, or else neighbouring ones.
     by_block = packs and not texture and (next(iter(axes)) == "tile" or same(tiles, 1))
     if not product.batches:
         layout: Layout = "texture" if texture else "blocks" if by_block else "rows"
         weights = packed(group, weights, channels, block, layout, product.exact)
+    width = min(block, 8 if wide else 4)
+    packing = _Packing(weights, bias, quads, halves, block, width, texture, by_block)
+
+    # In a decoder's run of one token, tiles would be mostly empty and too few to fill the GPU.
+    two_forms = is_symbolic(row) and pixels > 1 and product.may_be_a_large_gemv
+    if two_forms and not (alone or group.has_images):
+        single, many = replace(product, one_row=True), exceeds(row, 1)
+        few = replace(problem, row=1)
+        lanes = tiling.candidates(few)[1, fours][0]
+        one_line = {"vector": vectors, "tile": 1, "line": 1 - many}
+        _launch(group, single, gpu, packing, few, (1, fours), lanes, one_line)
+        axes["tile"] *= many
+    _launch(group, product, gpu, packing, problem, tile, split, axes)
+
+
+def _launch(
+    group: Group,
+    product: Product,
+    gpu: tiling.Gpu,
+    packing: _Packing,
+    problem: tiling.Problem,
+    tile: tiling.Tile,
+    split: int,
+    axes: dict[str, int],
+) -> None:
+    x, y, groups, (rows, columns) = product.x, product.y, product.groups, product.geometry
+    channels, depth = y.info.shape[-1], x.info.shape[-1] // groups
+    weights, bias, quads, halves, block, width, texture, by_block = packing
+    kernel, schedule = group.kernel("convolution", width), tiling.schedule(problem, tile, split)
+    pixels, group_blocks = tile[0], ceil_div(channels // groups, block)
+    lines = 1 if product.one_row else axes["line"]
 
     read_as, (x_zero, weights_zero) = "float16" if halves else "int32", product.zero_points
     reading: dict[str, Any] = {} if quads else {"read_as": read_as, "zero_point": x_zero}

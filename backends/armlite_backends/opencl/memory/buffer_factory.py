@@ -11,6 +11,7 @@ from armlite_backends.opencl.memory import arm_import, qualcomm_import
 from armlite_backends.opencl.memory.arrays import ArrayRecognizer
 from armlite_backends.opencl.memory.buffer_memory import BufferMemory, ImportedMemory, LentMemory
 from armlite_backends.opencl.memory.host_imports import HostImports
+from armlite_backends.opencl.targets.cpu import huge_pages
 from armlite_backends.opencl.targets.cpu.processor import is_pocl
 
 
@@ -23,9 +24,16 @@ class DeviceAllocator:
         self._context, self._limit = stream.context, stream.device.max_mem_alloc_size
         shared = cl.mem_flags.ALLOC_HOST_PTR if stream.device.host_unified_memory else 0
         self._flags = cl.mem_flags.READ_WRITE | shared
+        self._device = stream.device
+        self._in_host_pages = is_pocl(stream.device) and stream.device.type & cl.device_type.CPU
 
     def allocate(self, nbytes: int, alignment: int) -> cl.Buffer | None:
-        return cl.Buffer(self._context, self._flags, nbytes) if nbytes <= self._limit else None
+        if nbytes > self._limit:
+            return None
+        buffer = cl.Buffer(self._context, self._flags, nbytes)
+        if self._in_host_pages:
+            huge_pages.advise(buffer, self._device)
+        return buffer
 
     def free(self, block: cl.Buffer) -> None:
         block.release()

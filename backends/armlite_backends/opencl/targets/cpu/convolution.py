@@ -12,7 +12,7 @@ from armlite_backends.opencl.lowering.group import Group
 from armlite_backends.opencl.lowering.kernel import Kernel
 from armlite_backends.opencl.lowering.movement import gather
 from armlite_backends.opencl.lowering.operands import ceil_div
-from armlite_backends.opencl.lowering.products import Product, is_padded
+from armlite_backends.opencl.lowering.products import WEIGHTS_THAT_STAY_IN_CACHE, Product, is_padded
 from armlite_backends.opencl.lowering.weights import Quads, in_quads, packed, plan_quads
 from armlite_backends.opencl.sizes import divides, exceeds, is_symbolic, same, usual, varies
 
@@ -22,7 +22,9 @@ Tile = tuple[int, int]
 # Two fused multiply-adds start in each cycle and take four, so fewer sums than this leave gaps.
 _SUMS_IN_FLIGHT = 8
 _MOST_TILES = 8  # For a tuner to try.
-_WEIGHTS_THAT_STAY_IN_CACHE = 2**16
+_MOST_STREAMS = 4  # More fetch no faster.
+_MANY_ROWS = 128
+_LONG_LINE = 64  # In a network for sound, where nearly every tile is away from the edges.
 
 
 def multiply(group: Group, product: Product, registers: int) -> None:
@@ -47,6 +49,11 @@ def multiply(group: Group, product: Product, registers: int) -> None:
     row = usual(columns.output) // (columns.stride if product.transposed else 1) or 1
     spare = int(quads is not None and quads.surplus != 0)
     tiles = _tiles(registers, row, usual(vectors), spare, allowed)
+    in_streams = product.may_be_a_large_gemv and not group.setting.rings
+    if in_streams and row == 1:  # A later variant with many rows will find the packing good.
+        wide = _tiles(registers, _MANY_ROWS, usual(vectors), spare, allowed)
+        fitting = wide if varies(columns.output) else ((1, block) for _, block in wide)
+        tiles = list(dict.fromkeys(fitting))
     tile_pixels, block = group.choose_packing("tile", weights, tiles, lambda t: t[1], _MOST_TILES)
     kernel = group.kernel("transposed_convolution" if product.transposed else "convolution", width)
     kernel.operand("x", x, width=1, read_as="int32", zero_point=product.zero_points[0])
@@ -69,12 +76,14 @@ def multiply(group: Group, product: Product, registers: int) -> None:
         tiles_across = ceil_div(columns.output, columns.stride * tile_pixels) * columns.stride
     count = y.info.size // channels // columns.output * tiles_across
     kernel.sizes(tiles=count, tiles_across=tiles_across)
+    streams = min(_MOST_STREAMS, (registers - 2) // block) * in_streams
     group.launch(
         kernel,
         (tiles_across if group.setting.rings else count) * group_blocks * groups,
-        work=tile_pixels * block * (rows.taps * columns.taps * depth + 4),
+        work=max(tile_pixels, streams) * block * (rows.taps * columns.taps * depth + 4),
         tile_pixels=tile_pixels,
         tile_vectors=block,
+        streams=streams,
         **({} if product.transposed else _reading(group, kernel, product, quads, count)),
         epilogue=group.epilogue(kernel) if group.computes(y) else group.store(kernel, y),
     )
@@ -124,7 +133,8 @@ def _reading(
     weights, pixels = product.weights.info.size, product.x.info.size + y.size
     streamed = (usual(weights) > usual(pixels) or product.groups > 1) and not group.setting.rings
     is_open = is_symbolic(pixels) and product.groups == 1 and not group.setting.rings
-    by_run = is_open and product.weights.is_constant and weights > _WEIGHTS_THAT_STAY_IN_CACHE
+    by_run = is_open and product.weights.is_constant and weights > WEIGHTS_THAT_STAY_IN_CACHE
+    is_long_line = same(rows.taps, 1) and usual(columns.output) >= _LONG_LINE
     if by_run:
         kernel.sizes(many_pixels=exceeds(pixels, weights - 1))
     return {
@@ -132,7 +142,7 @@ def _reading(
         "overlaps": overlaps,
         "has_edges": bool(reads_padding) or not overlaps,
         # Where each tap is a long sum, the path for edges is as fast, and saves compiling another.
-        "runs": not is_padded(columns) or usual(product.x.info.shape[-1]) < 16,
+        "runs": not is_padded(columns) or usual(product.x.info.shape[-1]) < 16 or is_long_line,
         "has_top_or_bottom": is_padded(rows),
         "blocks_first": None if by_run else not streamed,
         "prefetch": by_run or (streamed and product.weights.is_constant and usual(tiles) > 1),

@@ -1,0 +1,58 @@
+"""The products of speech and language models: one row or many, and long lines of samples."""
+
+import pytest
+from onnx import helper, numpy_helper
+
+import armlite
+from armlite import ops
+from armlite.testing.comparison import assert_close
+from support import onnx_files
+from support.onnx_files import noise
+
+pytestmark = pytest.mark.opencl
+
+DEPTH, CHANNELS = 263, 261  # Large enough to count as streamed, and a multiple of nothing.
+WEIGHTS, BIAS = noise(CHANNELS, DEPTH, seed=1), noise(CHANNELS, seed=2)
+TARGETS = ["cpu", "mali", pytest.param("adreno", marks=pytest.mark.slow)]
+
+
+def load(source, target, **options):
+    given = {"opencl": {"target": target}}
+    return armlite.load(source, backends=["opencl"], backend_options=given, **options)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_one_packing_serves_a_single_row_and_many(target):
+    network = armlite.Network()
+    x, gate = network.input("x", ("rows", DEPTH)), network.input("gate", ("rows", CHANNELS))
+    y = network.add(ops.FullyConnected(), x, network.constant(WEIGHTS), network.constant(BIAS))
+    network.output("y", network.add(ops.ElementwiseBinary(kind="mul"), y, gate))
+    with load(network, target) as model:
+        for rows in (1, 9, 1, 2, 40, 1):
+            x, gate = noise(rows, DEPTH, seed=rows), noise(rows, CHANNELS, seed=rows)
+            expected = {"y": (x @ WEIGHTS.T + BIAS) * gate}
+            assert_close(model.run({"x": x, "gate": gate}), expected)
+        assert len(model._executable.variants) == 2
+        assert model.memory.constant_bytes < 1.2 * WEIGHTS.nbytes
+
+
+@pytest.mark.parametrize(
+    ("kind", "attributes"),
+    [
+        ("Conv", {"dilations": [3], "pads": [6, 6]}),
+        ("ConvTranspose", {"strides": [4], "pads": [2, 1]}),
+        pytest.param("ConvTranspose", {"strides": [2], "dilations": [3]}, marks=pytest.mark.slow),
+    ],
+)
+def test_a_long_line_is_right_at_its_ends_and_between_them(kind, attributes):
+    weights = numpy_helper.from_array(noise(16, 16, 5), "w")
+    node = helper.make_node(kind, ["x", "w"], ["y"], **attributes)
+    x, y = (helper.make_tensor_value_info(name, 1, (1, 16, None)) for name in "xy")
+    graph = helper.make_graph([node], "line", [x], [y], [weights])
+    file = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    oracle = onnx_files.oracle(file)
+    lengths = armlite.ShapeRange((1, 16, 2), (1, 16, 100), (1, 16, 200))
+    with load(file.SerializeToString(), "cpu", shapes={"x": lengths}) as model:
+        for length in (100, 2, 7, 131):
+            feed = {"x": noise(1, 16, length)}
+            assert_close(model.run(feed), {"y": oracle(feed)[0]})
