@@ -327,6 +327,51 @@ class Reinterpreted(LazyArray):
 
 
 @dataclass(frozen=True, eq=False)
+class Unpacked(LazyArray):
+    """The fields of `bits` in each byte, lowest first, as bytes. That lengthens the last axis."""
+
+    source: LazyArray
+    bits: int
+    signed: bool = False
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        require(self.bits in (2, 4) and self.source.dtype == np.uint8, "it cannot be unpacked")
+        return (*self.source.shape[:-1], self.source.shape[-1] * 8 // self.bits)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.int8 if self.signed else np.uint8)
+
+    def _part(self, axis: int, start: int, stop: int) -> _Array:
+        each = 8 // self.bits if axis == len(self.shape) - 1 else 1
+        packed = self.source._part(axis, start // each, -(-stop // each))
+        on_top = np.stack([packed << n for n in range(8 - self.bits, -1, -self.bits)], axis=-1)
+        values: _Array = on_top.view(self.dtype) >> (8 - self.bits)
+        rows = values.reshape(*packed.shape[:-1], packed.shape[-1] * 8 // self.bits)
+        return rows[between(axis, start % each, start % each + stop - start)]
+
+
+@dataclass(frozen=True, eq=False)
+class Paired(LazyArray):
+    """The low halves of each two bytes of the last axis in one, the first in its low half."""
+
+    source: LazyArray
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        *rows, length = self.source.shape
+        require(self.source.dtype == np.uint8 and length % 2 == 0, "its rows are no pairs of bytes")
+        return (*rows, length // 2)
+
+    def _part(self, axis: int, start: int, stop: int) -> _Array:
+        scale = 2 if axis == len(self.shape) - 1 else 1
+        part = self.source._part(axis, start * scale, stop * scale)
+        result: _Array = part[..., ::2] & 15 | part[..., 1::2] << 4
+        return result
+
+
+@dataclass(frozen=True, eq=False)
 class Combined(LazyArray):
     """One of NumPy's functions, of two operands that have one type and one rank."""
 
@@ -367,11 +412,13 @@ STEPS = (
     Combined,
     Converted,
     Joined,
+    Paired,
     Product,
     Reinterpreted,
     Reshaped,
     Sliced,
     Transposed,
+    Unpacked,
 )
 
 _FUNCTIONS: dict[str, np.ufunc] = {
@@ -386,6 +433,34 @@ def between(axis: int, start: int, stop: int) -> tuple[slice, ...]:
 
 def with_rank(x: LazyArray, rank: int) -> LazyArray:
     return x.reshape(*(1,) * (rank - len(x.shape)), *x.shape)
+
+
+def unpacked(packed: LazyArray, bits: int, shape: Sequence[int], signed: bool) -> LazyArray:
+    """Bytes for values of `bits` that follow each other with no gap between rows."""
+    each = 8 // bits
+    if shape and shape[-1] % each == 0:  # Then any part needs only its own bytes.
+        return Unpacked(packed.reshape(*shape[:-1], shape[-1] // each), bits, signed)
+    values = Unpacked(packed.reshape(-1), bits, signed)
+    return Sliced(values, 0, 0, math.prod(shape)).reshape(*shape)
+
+
+def paired(x: LazyArray) -> LazyArray:
+    """Values of 4 bits, two to a byte. Signed ones are raised by 8, and each row starts a byte."""
+    pairs = Paired(x.view(np.uint8).pad(-1, x.shape[-1] % 2))
+    return pairs ^ np.uint8(0x88) if x.dtype == np.int8 else pairs
+
+
+def raised(x: LazyArray, offset: int) -> LazyArray:
+    """Signed bytes as unsigned ones, with an offset that makes none negative."""
+    return (x.reshape(-1).view(np.uint8) + np.uint8(offset)).reshape(*x.shape)
+
+
+def repeated(x: LazyArray, axis: int, times: int, size: int) -> LazyArray:
+    """Each index of `axis` so many `times`, up to a length of `size`."""
+    before, count, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    spread = Broadcast(x.reshape(*before, count, 1, *after), (*before, count, times, *after))
+    whole = spread.reshape(*before, count * times, *after)
+    return whole if count * times == size else Sliced(whole, axis, 0, size)
 
 
 def _combined(function: Any, left: LazyArray, other: Operand) -> LazyArray:

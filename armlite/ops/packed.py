@@ -9,11 +9,10 @@ from armlite.errors import require
 from armlite.graph import lazy
 from armlite.graph.op import Op
 from armlite.graph.tensor import Tensor, TensorInfo
+from armlite.ops.blocks import dequantized_blocks, unpacked_rows
 from armlite.ops.checks import require_bias, require_float, require_rank
-from armlite.ops.elementwise import ElementwiseBinary
 from armlite.ops.linear import BatchMatMul, FullyConnected
-from armlite.ops.movement import Pad
-from armlite.ops.quantization import Dequantize
+from armlite.ops.movement import Reshape, Slice
 from armlite.ops.whole import Whole
 from armlite.ops.writer import LayerWriter
 
@@ -26,7 +25,8 @@ class PackedFullyConnected(Whole):
     are uint8, with one row for each output. With 4 `bits` a byte holds two, the first in its low
     half, and a row is a whole number of bytes. Each `block_size` weights of a row share a scale
     and a zero point, and the last block may be short. The scales are (outputs, blocks), in the
-    type of x. The zero points are uint8 and not packed: (outputs, blocks), or a scalar for all.
+    type of x. The zero points are not packed, and are uint8 or of the type of x: (outputs,
+    blocks), or a scalar for all.
     """
 
     bits: Literal[4, 8]
@@ -50,9 +50,10 @@ class PackedFullyConnected(Whole):
         require_float(x, scales, bias)
         require(x.rank and x.shape[-1], "the input needs a last axis that is not empty")
         require_rank(weights, 2, "the weights")
+        require(weights.dtype == np.uint8, f"the weights must be uint8, not {weights.dtype}")
         require(
-            weights.dtype == zero_points.dtype == np.uint8,
-            f"weights and zero points must be uint8, not {weights.dtype} and {zero_points.dtype}",
+            zero_points.dtype in (np.uint8, x.dtype),
+            f"the zero points must be uint8 or {x.dtype}, not {zero_points.dtype}",
         )
         outputs, depth = weights.shape[0], x.shape[-1]
         row, blocks = -(-depth * self.bits // 8), (outputs, -(-depth // self.block_size))
@@ -89,28 +90,19 @@ class PackedFullyConnected(Whole):
         self, write: LayerWriter, x: Tensor, stored: Tensor, scales: Tensor, zero_points: Tensor
     ) -> Tensor:
         """Large weights become floats in working memory for each run, and are not held as such."""
-        (outputs, blocks), depth = scales.info.shape, int(x.info.shape[-1])
-        size = min(self.block_size, depth)
-        is_large = outputs * depth * x.info.dtype.itemsize >= lazy.LEAST_LAZY_BYTES
-
-        def add(op: Op, *inputs: Tensor) -> Tensor:
-            if is_large and not x.is_constant:
-                return write.emitter.unfolded(op, inputs)[0]
-            return write.add(op, *inputs)
-
-        def with_length(rows: Tensor, length: int) -> Tensor:
-            missing = length - rows.info.shape[1]
-            if missing > 0:
-                return add(Pad(widths=((0, 0), (0, missing))), rows)
-            return write.slice(rows, 1, 0, length) if missing else rows
-
-        if self.bits == 4:
-            shifts, length = write.like((0, 4), stored), 2 * stored.info.shape[1]
-            pairs = add(
-                ElementwiseBinary(kind="shift_right"), write.with_unit_axis(stored, 2), shifts
-            )
-            stored = write.reshape(write.binary("and", pairs, 15), (outputs, length))
-        stored = write.reshape(with_length(stored, blocks * size), (outputs, blocks, size))
+        depth = int(x.info.shape[-1])
+        nbytes = scales.info.shape[0] * depth * x.info.dtype.itemsize
         parameters = [write.with_unit_axis(t, -1) for t in (scales, zero_points)]
-        floats = write.reshape(add(Dequantize(), stored, *parameters), (outputs, blocks * size))
-        return with_length(floats, depth)
+        if nbytes >= lazy.LEAST_LAZY_BYTES and not x.is_constant:
+            write = _Unfolding(write.emitter)
+        stored = unpacked_rows(write, stored, self.bits, depth)
+        return dequantized_blocks(write, stored, parameters, 1, self.block_size)
+
+
+class _Unfolding(LayerWriter):
+    """It leaves the layers that would make a constant larger to a backend."""
+
+    def add(self, op: Op, *inputs: Tensor) -> Tensor:
+        if isinstance(op, Reshape | Slice):
+            return super().add(op, *inputs)
+        return self.emitter.unfolded(op, inputs)[0]

@@ -1,12 +1,13 @@
 """Short ways to write layers, for decompositions and for the readers' translators."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from armlite.graph.emitter import Emitter
+from armlite.graph.lazy import LazyArray
 from armlite.graph.op import Op
 from armlite.graph.tensor import Array, Tensor, TensorInfo
 from armlite.ops.checks import require_axis
@@ -40,6 +41,12 @@ class LayerWriter:
 
     def constant(self, value: ArrayLike, dtype: DTypeLike | None = None) -> Tensor:
         return self.emitter.constant(value, dtype)
+
+    def rearranged(self, x: Tensor, step: Callable[..., LazyArray], *arguments: Hashable) -> Tensor:
+        """The constant `step(x.lazy, *arguments)`, which is the same tensor for every shape."""
+        return self.emitter.memo.get(
+            (step, x, *arguments), lambda: Tensor.constant(step(x.lazy, *arguments), name=x.name)
+        )
 
     def table(
         self, shape: Sequence[int], dtype: DTypeLike, function: Callable[..., Any], *arguments: Any

@@ -12,6 +12,7 @@ from armlite.optimizer.assign import Assignment, Held, Pin, resolve_held, resolv
 from armlite.optimizer.candidate import Candidate, NeedsWholeNumbers
 from armlite.optimizer.layout import sink_transposes
 from armlite.optimizer.obstacles import Obstacles
+from armlite.optimizer.packed_tables import keep_tables_packed
 from armlite.optimizer.quantized import keep_quantized
 from armlite.optimizer.rewrite import rewrite
 from armlite.optimizer.segment import Routine, Scope, Segment, Site
@@ -79,6 +80,8 @@ class Recipe:
         stages: Sequence[Callable[..., Graph]] = keep_quantized, sink
         if any(ops.Quantized in candidate.wholes for candidate in self.candidates):
             stages = sink, gather_quantized  # No transpose may part a layer from its Quantize.
+        if all(ops.PackedFullyConnected in candidate.wholes for candidate in self.candidates):
+            stages = keep_tables_packed, *stages
         for stage in stages:
             graph = stage(graph, pins, self.evaluate, self.memo)
         return Assignment(graph=rewrite(graph, pins, self.memo), pins=pins, in_float32=held)

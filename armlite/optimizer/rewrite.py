@@ -123,7 +123,14 @@ def _fold_channel_scale(before: Layer, layer: Layer, memo: Memo) -> Merged | Non
         factors = [values if depthwise else values.reshape(-1, *[1] * (rank - 1)), values]
         products = [t.lazy * f for t, f in zip(constants, factors, strict=False)]
         finite = all(np.isfinite(part).all() for product in products for part in product.parts())
-        return [Tensor.constant(p, name=constants[0].name) for p in products] if finite else []
+        if not finite:
+            return []
+        results = [Tensor.constant(p, name=constants[0].name) for p in products]
+        # So that weights which were dequantized can still be found to be.
+        operands = constants[0], Tensor.constant(factors[0])
+        source = Layer(layer.name, layer.op, operands, (results[0],))
+        memo.get(("folded from", results[0]), lambda: source)
+        return results
 
     folded = memo.get(("scaled", depthwise, scale, *constants), scaled)
     return (before.op, (x, *folded)) if folded else None

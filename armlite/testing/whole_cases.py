@@ -66,6 +66,7 @@ def _packed() -> Iterator[Case]:
     yield case("4-bits", four, (2, 3, 64), 19, True)
     yield case("4-bits-ragged", four, (3, 77), 5, False)
     yield case("4-bits-large-vector", four, (141,), 130, True)
+    yield case("4-bits-many-rows", four, (71, 300), 37, True)
     yield case("8-bits-ragged", eight, (3, 77), 5, True)
     yield case(
         "8-bits-by-channel", ops.PackedFullyConnected(bits=8, block_size=141), (2, 141), 130, False

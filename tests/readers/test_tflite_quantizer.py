@@ -66,7 +66,16 @@ def test_stock_recipe_matches_litert_on_opencl(name):
     check(name, "opencl")
 
 
-@pytest.mark.parametrize("name", IN_BLOCKS)
-def test_recipe_with_blocks_is_refused_by_name(name):
+@pytest.mark.parametrize("name", [name for name in IN_BLOCKS if "wi4" in name])
+def test_recipe_with_blocks_matches_litert_which_rounds_the_input(name):
+    with load_on("reference", FILES[name]) as model:
+        feeds = drawn(model)
+        ((output, got),) = model.run(feeds).items()
+    expected = run_litert(FILES[name], feeds)[output]
+    np.testing.assert_allclose(got, expected, rtol=0, atol=0.01 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("name", [name for name in IN_BLOCKS if "wi2" in name])
+def test_recipe_with_blocks_that_litert_does_not_run_is_refused_by_name(name):
     with pytest.raises(armlite.ArmliteError, match="on tensors with blockwise quantization"):
         armlite.read(FILES[name])

@@ -19,7 +19,7 @@ class Node(Builder):
     """Inputs and attributes. `unread` holds the attributes that nothing has looked at yet.
 
     `version` is the opset in which the operator last changed, and each of its `graphs` takes the
-    values in `outer` after its own inputs.
+    values in `outer` after its own inputs. The `widened_inputs` have 4 bits in the file.
     """
 
     def __init__(
@@ -33,11 +33,12 @@ class Node(Builder):
         defaults: Mapping[str, Any],
         outer: Sequence[Tensor],
         graphs: Mapping[str, Graph],
+        widened_inputs: Collection[int] = (),
     ) -> None:
         super().__init__(emitter)
         self.version, self.outer, self.output_count = version, outer, len(wanted)
         self.graphs, self.unread = graphs, set(attributes) - set(graphs)
-        self._inputs, self._wanted = inputs, wanted
+        self._inputs, self._wanted, self.widened_inputs = inputs, wanted, widened_inputs
         self._attributes = {**defaults, **attributes}
 
     @property

@@ -8,11 +8,14 @@ from typing import Any
 from armlite.errors import listing
 from armlite.graph.composite import Composite, Expansion, UnsupportedError
 from armlite.graph.graph import Graph
+from armlite.graph.lazy import unpacked
 from armlite.graph.symbols import Size
 from armlite.graph.tensor import Tensor, TensorInfo
 from armlite.ops.custom import Custom
+from armlite.ops.writer import LayerWriter
 from armlite.readers.onnx import (
     attention,
+    blocks,
     control,
     convolution,
     elementwise,
@@ -44,7 +47,7 @@ TRANSLATORS: dict[str, dict[str, Translator]] = {
     "": {name: function for family in _FAMILIES for name, function in family.TRANSLATORS.items()},
     "com.microsoft": {
         name: function
-        for family in (attention, fused, quantization)
+        for family in (attention, blocks, fused, quantization)
         for name, function in family.MICROSOFT_TRANSLATORS.items()
     },
 }
@@ -72,6 +75,8 @@ class OnnxOperator(Composite):
     captured: tuple[int, ...]
     custom: Custom | None = None
     """The node for a plugin that maps its type, which then comes before the translator."""
+    narrow: tuple[tuple[int, bool, tuple[int, ...]], ...] = ()
+    """For each input that holds the bytes of a 4-bit tensor: its index, sign and true shape."""
 
     # Attributes may be arrays, which neither hash nor compare to one truth value.
     __eq__ = object.__eq__
@@ -100,6 +105,10 @@ class OnnxOperator(Composite):
             return emitter.inline(graph, inputs, named=False)
         remaining = iter(inputs)
         operands = [next(remaining) if present else None for present in self.present]
+        for index, signed, shape in self.narrow:
+            packed = operands[index]
+            assert packed is not None
+            operands[index] = LayerWriter(emitter).rearranged(packed, unpacked, 4, shape, signed)
         node = Node(
             emitter,
             version=self.version,
@@ -109,6 +118,7 @@ class OnnxOperator(Composite):
             defaults=dict(self.defaults),
             outer=list(remaining),
             graphs=self._graphs,
+            widened_inputs=[index for index, _, _ in self.narrow],
         )
         result = TRANSLATORS[self.domain][self.op_type](node)
         if node.unread:

@@ -28,6 +28,7 @@ from armlite.readers.onnx.body import Body, Constant, Step
 from armlite.readers.onnx.operator import TRANSLATORS, OnnxOperator
 from armlite.readers.onnx.tensors import (
     DTYPES,
+    NARROW,
     NO_FILES,
     declared_shape,
     densified,
@@ -36,6 +37,7 @@ from armlite.readers.onnx.tensors import (
 )
 
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
+_NARROW_INPUTS = {"DequantizeLinear": (0, 2), "GatherBlockQuantized": (0, 3)}
 _CONSTANT_FORMS = {
     "value": None,
     "sparse_value": None,
@@ -80,6 +82,8 @@ class Parser:
         self._budget, self._files, self._numbers = budget, files, itertools.count()
         self.unreadable: dict[Origin, str] = {}
         """What each node or value needs that is not supported."""
+        self._narrow: dict[int | None, tuple[int, tuple[int, ...]]] = {}
+        """The type and shape of each 4-bit initializer, whose constant has the file's bytes."""
 
     @property
     def unsupported(self) -> list[str]:
@@ -118,7 +122,9 @@ class Parser:
         scope = replace(outer, values=values, declared=declared, constants=[], steps=[])
         used = {value.name for value in graph.output}.union(*map(_names_read, graph.node))
         for tensor in graph.initializer:
-            if tensor.name in used:
+            if tensor.name in used and tensor.data_type in NARROW:
+                self._narrow_constant(tensor, scope)
+            elif tensor.name in used:
                 self._constant(tensor.name, self._array(tensor, tensor.name), scope)
         for sparse in graph.sparse_initializer:
             self._constant(sparse.values.name, self._array(sparse, sparse.values.name), scope)
@@ -127,7 +133,11 @@ class Parser:
             self._check_declaration(value, may_be_sequence=scope.depth > 0)
         numbers = [self._define(value.name, scope) for value in inputs]
         self._nodes(graph.node, scope)
-        body = _body(numbers, [_output(value.name, scope) for value in graph.output], scope)
+        outputs = [_output(value.name, scope) for value in graph.output]
+        for value, number in zip(graph.output, outputs, strict=True):
+            if number in self._narrow:
+                self._check_type(self._narrow[number][0], value.name)
+        body = _body(numbers, outputs, scope)
         return replace(body, declared=tuple(map(_declared_info, graph.output)))
 
     def _nodes(self, nodes: Sequence[onnx.NodeProto], scope: _Scope) -> None:
@@ -185,6 +195,10 @@ class Parser:
             opset = max(opset, 17)  # ONNX Runtime's optimizer writes it under any opset.
         schema = schemas.find(node.op_type, opset, domain)
         by_function = not (translated and schemas.is_known(schema))
+        narrow = {i: self._narrow[value] for i, value in enumerate(inputs) if value in self._narrow}
+        for index, (code, _) in narrow.items():
+            if by_function or index not in _NARROW_INPUTS.get(node.op_type, ()):
+                raise UnsupportedError(f"{node.op_type} on the element type {type_name(code)}")
         if by_function and not schemas.is_function(schema):
             if domain:
                 return _custom(node, inputs, attributes, scope)
@@ -199,7 +213,7 @@ class Parser:
             if given.get(key) and given[key] not in DTYPES:
                 raise UnsupportedError(f"the element type {type_name(given[key])}")
         custom = None
-        if domain and node.op_type not in quantization.MICROSOFT_TRANSLATORS:
+        if domain and not narrow and node.op_type not in quantization.MICROSOFT_TRANSLATORS:
             with suppress(UnsupportedError):
                 custom = _custom(node, inputs, attributes, scope)
         bodies = [value for value in given.values() if isinstance(value, Body)]
@@ -217,6 +231,7 @@ class Parser:
             wanted=tuple(map(bool, node.output)),
             captured=tuple(sorted({value for body in bodies for value in body.captured})),
             custom=custom,
+            narrow=tuple((i, NARROW[code], shape) for i, (code, shape) in narrow.items()),
         )
 
     def _inline(
@@ -285,6 +300,13 @@ class Parser:
         if isinstance(tensor, onnx.TensorProto):
             return held(to_array(tensor, self._files))
         return densified(tensor, self._files)
+
+    def _narrow_constant(self, tensor: onnx.TensorProto, scope: _Scope) -> None:
+        with blame(f"tensor {tensor.name!r}"):
+            self._budget.check_shape(tensor.dims, 1)
+            self._budget.add_held(abs(math.prod(tensor.dims)) // 2)
+        self._constant(tensor.name, held(to_array(tensor, self._files)), scope)
+        self._narrow[scope.values[tensor.name]] = tensor.data_type, tuple(tensor.dims)
 
     def _literal(self, attributes: schemas.Attributes, name: str) -> Array | LazyArray:
         ((form, (_, value)),) = attributes.items()

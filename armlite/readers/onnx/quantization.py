@@ -8,6 +8,7 @@ import numpy as np
 
 from armlite import ops
 from armlite.errors import require
+from armlite.graph import lazy
 from armlite.graph.tensor import Tensor
 from armlite.readers.onnx import elementwise, pooling, reduction
 from armlite.readers.onnx.convolution import convolve
@@ -32,6 +33,8 @@ def _spread(node: Node, x: Tensor, parameter: Tensor) -> Tensor:
     )
     if not block:
         return node.along(parameter, axis, x.info.rank)
+    if x.is_constant and parameter.is_constant and x.info.size:
+        return node.rearranged(parameter, lazy.repeated, axis, min(block, shape[axis]), shape[axis])
     blocks = node.table([shape[axis]], np.int32, lambda size: np.arange(size) // block, shape[axis])
     return node.add(ops.Gather(axis=axis), parameter, blocks)
 

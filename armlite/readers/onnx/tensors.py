@@ -22,6 +22,8 @@ DTYPES: dict[int, np.dtype[Any]] = {
     onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype
     for dtype in map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".split())  # noqa: SIM905
 }
+NARROW: dict[int, bool] = {onnx.TensorProto.INT4: True, onnx.TensorProto.UINT4: False}
+"""The 4-bit types that an initializer may have, and whether they are signed."""
 
 
 def type_name(code: int) -> str:
@@ -44,13 +46,14 @@ def _dimension(dimension: onnx.TensorShapeProto.Dimension) -> Dimension:
 
 
 def to_array(tensor: onnx.TensorProto, files: ModelFiles) -> LazyArray:
+    """A 4-bit tensor gives the vector of its bytes."""
     with blame(f"tensor {tensor.name!r}"):
-        shape, dtype, cut = tuple(tensor.dims), DTYPES[tensor.data_type], cut_from(tensor)
+        shape, cut, is_narrow = tuple(tensor.dims), cut_from(tensor), tensor.data_type in NARROW
         require(min(shape, default=0) >= 0, f"its shape {shape} has a negative size")
-        nbytes, unfilled = (
-            math.prod(shape) * dtype.itemsize,
-            f"its data does not fill the shape {shape}",
-        )
+        unfilled = f"its data does not fill the shape {shape}"
+        dtype = np.dtype(np.uint8) if is_narrow else DTYPES[tensor.data_type]
+        shape = (-(-math.prod(shape) // 2),) if is_narrow else shape
+        nbytes = math.prod(shape) * dtype.itemsize
         is_external = tensor.data_location == onnx.TensorProto.EXTERNAL
         # One that has data and no folder is marked as external, and has not been saved yet.
         if is_external and (files.path or not (cut or tensor.HasField("raw_data"))):
@@ -59,7 +62,9 @@ def to_array(tensor: onnx.TensorProto, files: ModelFiles) -> LazyArray:
             require(cut.length == nbytes and (cut.field == "raw_data" or dtype == "f4"), unfilled)
             return files.content.array(cut.offset, shape, dtype)
         try:
-            if is_external:
+            if is_narrow and tensor.int32_data:
+                return InMemory(np.array(tensor.int32_data).astype(dtype).reshape(shape))
+            if is_external or is_narrow:
                 return InMemory(np.frombuffer(tensor.raw_data, dtype).reshape(shape))
             return InMemory(numpy_helper.to_array(tensor))
         except ValueError:

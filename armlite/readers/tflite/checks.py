@@ -46,7 +46,8 @@ def obstacle(graph: FileGraph, operator: FileOperator, in_main: bool) -> str | N
         return operator.code
     if operator.unsupported_option:
         return f"{operator.code} with {operator.unsupported_option}"
-    for tensor in (graph.tensors[i] for i in (*operator.inputs, *operator.outputs) if i != -1):
+    inputs = (i for slot, i in enumerate(operator.inputs) if slot != operator.slot_in_blocks)
+    for tensor in (graph.tensors[i] for i in (*inputs, *operator.outputs) if i != -1):
         if tensor.unsupported and not (is_structural and tensor.type == "resource"):
             return f"{operator.code} on {tensor.unsupported}"
         if tensor.variable and not in_main:  # LiteRT does not keep it from one call to the next.

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import tflite
@@ -10,7 +10,7 @@ import tflite
 from armlite.errors import ArmliteError, listing, require
 from armlite.graph.limits import NUMBER_BYTES, Budget
 from armlite.readers.external import ModelFiles
-from armlite.readers.tflite import tables
+from armlite.readers.tflite import blocks, tables
 from armlite.readers.tflite.options import read_options
 from armlite.readers.tflite.tensors import Buffers, FileTensor, read_tensor
 
@@ -39,6 +39,8 @@ class FileOperator:
     custom_options: bytes
     calls: tuple[int, ...]
     """The numbers of the graphs that it runs."""
+    slot_in_blocks: int | None = None
+    """That of the blockwise weights which it can take."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,7 +138,26 @@ def _graph(
     used = (*graph.inputs, *graph.outputs, *read, *written)
     if not all(0 <= index < len(graph.tensors) for index in used):
         raise IndexError("it refers to a tensor that it does not have")
-    return graph
+    return replace(graph, operators=tuple(_with_blocks(op, graph) for op in graph.operators))
+
+
+def _with_blocks(operator: FileOperator, graph: FileGraph) -> FileOperator:
+    """The scales of blockwise weights become one more input, and their size an option."""
+    code, inputs = operator.code, operator.inputs
+    slot = None if operator.custom else blocks.WEIGHTS_SLOTS.get(code)
+    if slot is None or not slot < len(inputs) <= blocks.SCALES_SLOT or inputs[slot] == -1:
+        return operator
+    found = graph.tensors[inputs[slot]].blocks
+    if found is None:
+        return operator
+    if not 0 <= found.scales < len(graph.tensors):
+        raise IndexError("it refers to scales that it does not have")
+    return replace(
+        operator,
+        inputs=(*inputs, *[-1] * (blocks.SCALES_SLOT - len(inputs)), found.scales),
+        options={**operator.options, "BlockSize": found.size},
+        slot_in_blocks=slot,
+    )
 
 
 def _signature(table: Any, budget: Budget) -> FileSignature:

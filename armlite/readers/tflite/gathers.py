@@ -8,7 +8,7 @@ from armlite.graph.symbols import identical
 from armlite.graph.tensor import Tensor
 from armlite.ops.checks import require_axis, require_rank
 from armlite.readers import indexing
-from armlite.readers.tflite import hybrid
+from armlite.readers.tflite import blocks, hybrid
 from armlite.readers.tflite.node import Node, Translator
 from armlite.readers.tflite.quantization import dequantize
 
@@ -21,6 +21,8 @@ def _gather(node: Node) -> Tensor:
 
 def _embedding_lookup(node: Node) -> Tensor:
     """A quantized table stays as it is, and only the rows that are taken become floats."""
+    if blocks.is_in_blocks(node):
+        return blocks.embedding_lookup(node)
     indices, table = node.input(0), node.input(1)
     if table.info.dtype == node.result.dtype or table.info.dtype.kind == "f":
         return node.cast(indexing.gather(node, table, indices, 0, wrap=False), node.result.dtype)

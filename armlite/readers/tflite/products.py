@@ -13,7 +13,7 @@ from armlite.graph.tensor import Array, Tensor
 from armlite.ops.checks import require_rank
 from armlite.ops.window import slide
 from armlite.readers import idioms
-from armlite.readers.tflite import hybrid
+from armlite.readers.tflite import blocks, hybrid
 from armlite.readers.tflite.node import Node, Translator
 from armlite.readers.tflite.quantization import (
     IntegerForm,
@@ -142,9 +142,11 @@ def _fully_connected(node: Node) -> Tensor:
     if node.option("WeightsFormat"):
         raise UnsupportedError("its weights are shuffled")
     require_rank(node.input(1).info, 2, "the weights")
-    depth = node.shape(1)[1]
+    depth = node.shape(1)[1] * (2 if blocks.is_in_blocks(node) else 1)
     if not node.option("KeepNumDims") and not identical(node.shape(0)[1:], (depth,)):
         node = node.with_operands({0: node.reshape(node.input(0), (-1, depth))})
+    if blocks.is_in_blocks(node):
+        return blocks.fully_connected(node)
     return _product(node, ops.FullyConnected(), 0, "half_away")
 
 

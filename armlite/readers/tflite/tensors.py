@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tflite
 
 from armlite.errors import blame, require
+from armlite.graph import lazy
 from armlite.graph.lazy import LazyArray
 from armlite.graph.limits import NUMBER_BYTES, Budget
 from armlite.graph.tensor import Array, Quantization, Shape
@@ -21,10 +22,19 @@ TYPES |= {19: "int2", 20: "uint4", 21: "float8_e4m3fn", 22: "float8_e5m2"}
 _PLAIN = frozenset(np.dtype(code).name for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".split())  # noqa: SIM905
 # Constants of these types are widened to bytes. Each has its bits, and the type of those bytes.
 _PACKED = {"int2": (2, "int8"), "int4": (4, "int8"), "uint4": (4, "uint8")}
-_DETAILS = {1: "custom", 2: "blockwise", 3: "multi-axis"}
+_BLOCKWISE = 2
+_DETAILS = {1: "custom", _BLOCKWISE: "blockwise", 3: "multi-axis"}
 
 _TENSOR_EXTERNAL_BUFFER, _MODEL_EXTERNAL_GROUPS, _MODEL_EXTERNAL_BUFFERS = 10, 8, 9
-_QUANTIZATION_FIELDS = 7
+_QUANTIZATION_FIELDS, _BLOCKWISE_FIELDS = 7, 3
+
+
+class Blocks(NamedTuple):
+    """The blockwise quantization of a constant matrix, whose data is then its rows of bytes."""
+
+    size: int
+    scales: int
+    """The index of their tensor."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +49,7 @@ class FileTensor:
     variable: bool
     unsupported: str | None
     """What keeps it from being used, in the form "complex64 tensors"."""
+    blocks: Blocks | None = None
 
 
 class Buffers:
@@ -98,7 +109,10 @@ def read_tensor(tensor: Any, buffers: Buffers, budget: Budget) -> FileTensor:
         if stored is not None and tensor.Sparsity() is not None:
             budget.check_shape([stored.length], 1)
     unsupported, data = _unsupported(tensor, held, stored is not None), None
-    if unsupported is None and stored is not None:
+    blocks = _blocks(tensor, kind, shape) if stored is not None else None
+    if blocks is not None and stored is not None:
+        data = _values(name, stored, "uint8", (shape[0], shape[1] // 2), None)
+    elif unsupported is None and stored is not None:
         data = _values(name, stored, kind, shape, tensor.Sparsity())
     elif unsupported is None and math.prod(shape) == 0:
         data = np.empty(shape, kind)
@@ -115,7 +129,26 @@ def read_tensor(tensor: Any, buffers: Buffers, budget: Budget) -> FileTensor:
         data=data,
         variable=bool(tensor.IsVariable()),
         unsupported=unsupported,
+        blocks=blocks,
     )
+
+
+def _blocks(tensor: Any, kind: str, shape: Shape) -> Blocks | None:
+    """Those that LiteRT runs: int4, in whole blocks along the rows, with no zero points."""
+    table = tensor.Quantization()
+    if table is None or table.DetailsType() != _BLOCKWISE or kind != "int4":
+        return None
+    details = table.Details()
+    scales, zero_points, size = (tables.scalar_at(details, slot, "int32") for slot in range(3))
+    is_odd = (
+        tensor.IsVariable()
+        or tensor.Sparsity() is not None
+        or table.QuantizedDimension()
+        or tables.has_fields_from(table._tab, _QUANTIZATION_FIELDS)
+        or tables.has_fields_from(details, _BLOCKWISE_FIELDS)
+    )
+    fits = len(shape) == 2 and size > 0 and shape[1] % size == size % 2 == 0
+    return Blocks(size, scales) if fits and zero_points < 0 and not is_odd else None
 
 
 def _unsupported(tensor: Any, kind: str, has_data: bool) -> str | None:
@@ -143,16 +176,14 @@ def _values(
             )
         if kind not in _PACKED:
             return stored.array(shape, kind)
-    raw = stored.array((length,), np.uint8).compute()
-    values = _unpacked(raw, *_PACKED[kind]) if kind in _PACKED else raw.view(kind)
-    return values[:count].reshape(shape) if sparsity is None else densify(values, shape, sparsity)
-
-
-def _unpacked(packed: Array, bits: int, kind: str) -> Array:
-    """One value to a byte. Each packed byte has its earliest value in its lowest bits."""
-    on_top = np.stack([packed << shift for shift in range(8 - bits, -1, -bits)], axis=-1)
-    values: Array = on_top.view(kind) >> (8 - bits)
-    return values.reshape(-1)
+    raw = stored.array((length,), np.uint8)
+    signed = kind.startswith("int")
+    if sparsity is None:
+        return lazy.unpacked(raw, bits, shape, signed)
+    values = (
+        lazy.Unpacked(raw, bits, signed).compute() if kind in _PACKED else raw.compute().view(kind)
+    )
+    return densify(values, shape, sparsity)
 
 
 def _quantization(table: Any, rank: int) -> Quantization | None:

@@ -130,6 +130,8 @@ class Translation:
                     count = len(operator.outputs)
                     require(len(results) == count, f"it cannot have {count} outputs")
             values.update(zip(operator.outputs, results, strict=True))
+        for tensor in (graph.tensors[index] for index in graph.outputs):
+            require(not tensor.blocks, f"{tensor.unsupported} are not supported: {tensor.name!r}")
         return [value(index) for index in graph.outputs]
 
     def _unused_name(self, stem: str, owner: str = "") -> str:
@@ -152,7 +154,8 @@ class Translation:
         if (number, index) not in self._constants:
             source = self._file.graphs[number].tensors[index]
             require(
-                not source.unsupported, f"{source.unsupported} are not supported: {source.name!r}"
+                source.blocks or not source.unsupported,
+                f"{source.unsupported} are not supported: {source.name!r}",
             )
             if source.data is None:
                 raise ArmliteError(f"tensor {source.name!r} is read, but nothing writes it first")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from armlite import ops
 from armlite.backend import (
     Capabilities,
     Failure,
@@ -36,7 +37,7 @@ CAPABILITIES = Capabilities(
     float16=True,
     asynchronous=True,
     run_time_sizes=True,
-    whole_operators=(*NORMS, *STRIDED),
+    whole_operators=(*NORMS, *STRIDED, ops.PackedFullyConnected),
 )
 
 Build = Callable[[Sequence[Plan]], tuple[list[Plan], dict[str, str]]]

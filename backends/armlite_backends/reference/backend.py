@@ -21,6 +21,7 @@ from armlite_backends.reference import (
     detection,
     elementwise,
     movement,
+    packed,
     quantization,
     reduction,
     spatial,
@@ -102,9 +103,13 @@ class ReferenceBackend(Backend):
     }
 
     def __init__(self, context: BackendContext) -> None:
-        # Not on the class: a plugin that inherits or copies from it has not asked for a `Size`.
+        # Not on the class: a plugin that inherits or copies from it has not asked for these.
         if type(self) is ReferenceBackend:
-            self.capabilities = replace(self.capabilities, run_time_sizes=True)
+            wholes = {ops.PackedFullyConnected: _arithmetic(packed.fully_connected)}
+            self.operators = {**self.operators, **wholes}
+            self.capabilities = replace(
+                self.capabilities, run_time_sizes=True, whole_operators=tuple(wholes)
+            )
 
     def optimize_subgraph_view(self, context: OptimizeContext) -> OptimizationViews:
         views = widening.widen(context.view, payload=len(self.fusions))

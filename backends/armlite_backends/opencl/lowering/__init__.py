@@ -13,6 +13,7 @@ from armlite_backends.opencl.lowering import (
     indexing,
     matmul,
     movement,
+    packed,
     reduction,
     spatial,
 )
@@ -22,7 +23,7 @@ from armlite_backends.opencl.lowering.group import Group
 def _check(layer: Layer) -> str | None:
     if layer.op.elementwise and kind_name(layer) not in KINDS:
         return f"it has no expression for {kind_name(layer)!r}"
-    modules = (empty, bounds, indexing, attention)
+    modules = (empty, bounds, indexing, attention, packed)
     return next(filter(None, (module.refusal(layer) for module in modules)), None)
 
 
@@ -46,6 +47,7 @@ _FUNCTIONS: dict[type[ops.Op], Callable[[Group, Layer], None]] = {
     ops.LayerNorm: reduction.normalize,
     ops.Lookup: movement.elementwise,
     ops.NonZero: reduction.non_zero,
+    ops.PackedFullyConnected: packed.fully_connected,
     ops.Pad: movement.pad,
     ops.Pooling2d: spatial.pooling2d,
     ops.Quantize: movement.elementwise,

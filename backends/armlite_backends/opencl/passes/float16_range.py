@@ -18,6 +18,7 @@ PRODUCTS = (
     ops.DepthwiseConv2d,
     ops.TransposeConv2d,
     ops.FullyConnected,
+    ops.PackedFullyConnected,
     ops.BatchMatMul,
 )
 NORMS = (ops.LayerNorm, ops.RmsNorm)
@@ -120,7 +121,10 @@ def _grows(layer: Layer, remember: Remember) -> bool:
         least, most = extremes(tensor, remember)
         if divides:
             least, most = 1 / max(most, 1e-38), 1 / max(least, 1e-38)
-        if kind == "mul" or divides or (isinstance(op, PRODUCTS + NORMS) and slot < 2):
+        scales = kind == "mul" or divides or (isinstance(op, PRODUCTS + NORMS) and slot < 2)
+        if isinstance(op, ops.PackedFullyConnected) and slot == 2:
+            scales, most = True, most * 2 ** (op.bits - 1)
+        if scales:
             if not (most == 0 or 1 / _MOST_GAIN <= most <= _MOST_GAIN):
                 return True
         elif not most <= _MOST_OFFSET or (tensor.info.size == 1 and _is_beyond(most)):

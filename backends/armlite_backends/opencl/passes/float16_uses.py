@@ -52,6 +52,8 @@ def is_heavy(layer: Layer) -> bool:
         return isinstance(op, ops.Attention)
     if isinstance(op, ops.BatchMatMul):
         terms = layer.inputs[0].info.shape[-2 if op.transpose_a else -1]
+    elif isinstance(op, ops.PackedFullyConnected):
+        terms = layer.inputs[0].info.shape[-1]
     else:
         terms = layer.inputs[1].info.size // (result.shape[-1] or 1)
     return usual(terms) > _MOST_TERMS_OF_A_LIGHT_PRODUCT

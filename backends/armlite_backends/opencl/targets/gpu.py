@@ -14,6 +14,7 @@ from armlite_backends.opencl.lowering import (
     attention,
     depthwise,
     matmul,
+    packed_gpu,
     tiled_product,
     tiling,
     winograd,
@@ -108,6 +109,9 @@ class GpuTarget(Target):
         tiled_product.multiply(
             group, product, tiling.Gpu(self.registers, self.strides_as_arguments)
         )
+
+    def packed_product(self, group: Group, layer: Layer) -> None:
+        packed_gpu.multiply(group, layer, self.registers)
 
     def depthwise(self, group: Group, layer: Layer) -> None:
         depthwise.convolve(group, layer)

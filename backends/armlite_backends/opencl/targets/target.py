@@ -94,6 +94,9 @@ class Target(ABC):
     def multiply(self, group: Group, product: Product) -> None: ...
 
     @abstractmethod
+    def packed_product(self, group: Group, layer: Layer) -> None: ...
+
+    @abstractmethod
     def depthwise(self, group: Group, layer: Layer) -> None: ...
 
     @abstractmethod

@@ -17,7 +17,7 @@ from armlite_backends.opencl.lowering.setting import Setting
 from armlite_backends.opencl.lowering.winograd import Transform
 from armlite_backends.opencl.passes.fusion import Chain
 from armlite_backends.opencl.sizes import exceeds, for_launch
-from armlite_backends.opencl.targets.cpu import chaining, convolution, lowerings, processor
+from armlite_backends.opencl.targets.cpu import chaining, convolution, lowerings, packed, processor
 from armlite_backends.opencl.targets.target import DotProduct, Signs, Target
 
 
@@ -65,6 +65,9 @@ class CpuTarget(Target):
 
     def multiply(self, group: Group, product: Product) -> None:
         convolution.multiply(group, product, self.registers)
+
+    def packed_product(self, group: Group, layer: Layer) -> None:
+        packed.multiply(group, layer, self.registers)
 
     def depthwise(self, group: Group, layer: Layer) -> None:
         lowerings.depthwise(group, layer)

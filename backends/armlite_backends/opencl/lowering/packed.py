@@ -1,0 +1,100 @@
+"""What all targets do alike for a product with packed weights. They unpack them in registers.
+
+A kernel goes along a row of weights by words of 32 bits, and by steps of a few words, which lie
+within one block. What fills no step is the tail.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from armlite import ops
+from armlite.backend import Layer, LazyArray, Tensor
+from armlite_backends.opencl.lowering.group import Group
+from armlite_backends.opencl.lowering.kernel import Kernel
+from armlite_backends.opencl.lowering.weights import stored_type
+from armlite_backends.opencl.sizes import is_symbolic
+
+_MOST_IN_A_STEP = 32
+
+
+@dataclass(frozen=True, kw_only=True)
+class Row:
+    """How the weights of one output are cut up. The templates read this."""
+
+    bits: int
+    word: int
+    """The weights in a word."""
+    step: int
+    """Those in a step."""
+    tail: int
+    zero_point: float | None
+    """If all blocks have the same."""
+
+
+Arrangement = Callable[[LazyArray, int], LazyArray]
+"""From a matrix with a row for each output, and the outputs of a tile, to what a kernel reads."""
+
+
+def refusal(layer: Layer) -> str | None:
+    op, (x, *others) = layer.op, layer.inputs
+    if not isinstance(op, ops.PackedFullyConnected):
+        return None
+    if not all(tensor.is_constant for tensor in others[:3]) or is_symbolic(x.info.shape[-1]):
+        return "its weights are not constant"
+    if op.block_size < x.info.shape[-1] and op.block_size * op.bits % 32:
+        return "a block of its weights is no whole number of 32-bit words"
+    return None
+
+
+def fully_connected(group: Group, layer: Layer) -> None:
+    group.target.packed_product(group, layer)
+
+
+def bias_of(layer: Layer) -> Tensor | None:
+    return next(iter(layer.inputs[4:]), None)
+
+
+def row_of(layer: Layer) -> Row:
+    op, depth, zero_points = layer.op, int(layer.inputs[0].info.shape[-1]), layer.inputs[3]
+    assert isinstance(op, ops.PackedFullyConnected)
+    step = math.gcd(op.block_size, _MOST_IN_A_STEP) if op.block_size < depth else _MOST_IN_A_STEP
+    return Row(
+        bits=op.bits,
+        word=32 // op.bits,
+        step=step,
+        tail=depth % step,
+        zero_point=None if zero_points.info.rank else float(zero_points.lazy.compute()),
+    )
+
+
+def add_operands(
+    group: Group, kernel: Kernel, layer: Layer, tile: int, words: Arrangement, blocks: Arrangement
+) -> None:
+    """The weights, scales and zero points, with their outputs padded to whole tiles."""
+    op, (x, weights, scales, zero_points, *_) = layer.op, layer.inputs
+    assert isinstance(op, ops.PackedFullyConnected)
+
+    def add(name: str, tensor: Tensor, values: LazyArray, arrange: Arrangement) -> None:
+        def create() -> Tensor:
+            arranged = arrange(values.pad(0, -values.shape[0] % tile), tile)
+            return Tensor.constant(arranged, name=f"{tensor.name}/packed")
+
+        kernel.operand(name, group.remember((arrange, tensor, tile, values.dtype), create))
+
+    add("weights", weights, weights.lazy.pad(1, -weights.info.shape[1] % 4), words)
+    narrowest = stored_type(scales, group.setting, exact=True)
+    add("scales", scales, scales.lazy.astype(narrowest), blocks)
+    if zero_points.info.rank:
+        values = zero_points.lazy
+        add(
+            "zero_points",
+            zero_points,
+            values.astype(np.float32) if values.dtype.kind == "f" else values,
+            blocks,
+        )
+    depth, channels, step = int(x.info.shape[-1]), weights.info.shape[0], row_of(layer).step
+    block_size = op.block_size if op.block_size < depth else depth + -depth % step
+    kernel.sizes(rows=x.info.size // depth, depth=depth, channels=channels, block_size=block_size)

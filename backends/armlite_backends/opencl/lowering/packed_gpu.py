@@ -1,0 +1,73 @@
+"""The launches of a product with packed weights on a GPU: one for few rows, and one for many."""
+
+import numpy as np
+
+from armlite.backend import Layer, LazyArray
+from armlite_backends.opencl.lowering import packed
+from armlite_backends.opencl.lowering.group import Group
+from armlite_backends.opencl.lowering.operands import ceil_div
+from armlite_backends.opencl.sizes import exceeds, same
+
+_FEW_ROWS = 8
+_CHANNELS = 8  # Of the matrix-vector kernel's work-item, and so what the weights are padded to.
+_REGISTERS_FOR_WIDE_TILES = 96
+
+
+def multiply(group: Group, layer: Layer, registers: int) -> None:
+    """Where the rows vary, a run gives work to only one of the two kernels."""
+    x = layer.inputs[0].info
+    rows = x.size // x.shape[-1]
+    many = exceeds(rows, _FEW_ROWS)
+    if not same(many, 1):
+        _by_rows(group, layer, rows * (1 - many))
+    if not same(many, 0):
+        _by_tiles(group, layer, rows * many, registers)
+
+
+def _by_rows(group: Group, layer: Layer, rows: int) -> None:
+    x, row = layer.inputs[0], packed.row_of(layer)
+    kernel = group.kernel("packed_vector", 4)
+    kernel.operand("x", x, width=row.word)
+    packed.add_operands(group, kernel, layer, _CHANNELS, _words, _blocks)
+    vectors = ceil_div(layer.outputs[0].info.shape[-1], _CHANNELS)
+    # A step is as much work as several of a reduction, so each may get a lane of its own.
+    lanes = group.target.lanes(
+        group, vectors, 4 * (int(x.info.shape[-1]) // row.step), adjacent=False
+    )
+    group.launch(
+        kernel,
+        {"vector": vectors, "line": rows},
+        lanes=lanes,
+        row=row,
+        epilogue=group.epilogue(kernel, packed.bias_of(layer)),
+    )
+
+
+def _by_tiles(group: Group, layer: Layer, rows: int, registers: int) -> None:
+    x, y, row = layer.inputs[0], layer.outputs[0], packed.row_of(layer)
+    # Halves hold the differences from integer zero points exactly.
+    halves = group.in_halves([x], y) and layer.inputs[3].info.dtype == np.uint8
+    tiles = [(4, 2), (4, 1), (8, 1)] if registers >= _REGISTERS_FOR_WIDE_TILES else [(4, 1), (2, 2)]
+    tile_rows, tile_vectors = group.choose("tile", tiles)
+    kernel = group.kernel("packed_tile", 4)
+    kernel.operand("x", x, width=row.word, read_as="float16" if halves else None)
+    packed.add_operands(group, kernel, layer, _CHANNELS, _words, _blocks)
+    group.launch(
+        kernel,
+        {"vector": ceil_div(y.info.shape[-1], 4 * tile_vectors), "tile": ceil_div(rows, tile_rows)},
+        row=row,
+        tile_rows=tile_rows,
+        tile_vectors=tile_vectors,
+        epilogue=group.epilogue(kernel, packed.bias_of(layer)),
+    )
+
+
+def _words(weights: LazyArray, tile: int) -> LazyArray:
+    """128 bits hold one word of four outputs, which lie side by side for each of its bytes."""
+    channels, length = weights.shape
+    quads = weights.reshape(channels // 4, 4, length // 4, 4).transpose(2, 0, 3, 1)
+    return quads.reshape(length // 4, 4 * channels).view(np.uint32)
+
+
+def _blocks(parameters: LazyArray, tile: int) -> LazyArray:
+    return parameters.transpose(1, 0)

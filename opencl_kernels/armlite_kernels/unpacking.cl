@@ -1,0 +1,30 @@
+{# What the products with packed weights share. `row` is the `Row` of lowering/packed.py. #}
+{% import "access.cl" as access %}
+{% import "vectors.cl" as vectors %}
+
+{# The vector of a constant whose rows are whole vectors, as floats. #}
+{% macro floats(t, index) -%}
+  convert_float{{ t.width if t.width > 1 else "" }}({{ access.load_at(t, index, "0") }})
+{%- endmacro %}
+
+{% macro zero_point(row, zero_points, index) -%}
+  {{ floats(zero_points, index) if row.zero_point is none else row.zero_point | literal }}
+{%- endmacro %}
+
+{# The inputs for one word, of which the first `count` exist. The others are zeros. #}
+{% macro inputs(x, index, count) -%}
+  {% if count >= x.width -%}
+    load_{{ vectors.name(x) }}({{ vectors.address(x, index) }})
+  {%- else -%}
+    ({{ x.vector }})({% for i in range(x.width) %}{{ access.element(x, "%s + %d" % (index, i)) if i < count else "(%s)0" % x.scalar }}{{ "" if loop.last else ", " }}{% endfor %})
+  {%- endif %}
+{%- endmacro %}
+
+{# On a GPU: weight `k` of a word, for the four outputs whose `words` those are. #}
+{% macro bytes(row, words, k) -%}
+  {% if row.bits == 8 -%}
+    as_uchar4({{ words }}.s{{ k }})
+  {%- else -%}
+    as_uchar4({{ words }}.s{{ k // 2 }}{{ " >> 4" if k % 2 else "" }} & 0x0f0f0f0fu)
+  {%- endif %}
+{%- endmacro %}
