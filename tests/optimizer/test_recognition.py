@@ -176,6 +176,8 @@ def test_rms_norm_with_a_reciprocal(top, count):
 SCORES = "t = Transpose <perm = [0, 1, 3, 2]> (k) s = MatMul(q, t) "
 SUM = " w = Softmax(z) y = MatMul(w, v)"
 GUARDED = " w = Softmax(z) n = IsNaN(w) g = Where(n, zero, w) y = MatMul(g, v)"
+BY_MASK = """z = Add(s, bias) w = Softmax(z) m = ReduceMax({0}, last) n = Equal(m, {1})
+    g = Where(n, zero, w) y = MatMul(g, v)"""
 PLAIN = SCORES + "z = Identity(s)" + SUM
 REPEAT = "{0}1 = Unsqueeze({0}0, {1}) {0}2 = Expand({0}1, {2}) {0} = Reshape({0}2, heads) "
 FOLDED = """q3 = Reshape(q, q3d) k3 = Reshape(k, k3d) v3 = Reshape(v, k3d)
@@ -191,6 +193,9 @@ ATTENTIONS = {
     "keys as given": ("z = MatMul(q, kt)" + SUM, {}),
     "added": (SCORES + "z = Add(bias, s)" + SUM, {"hidden_score": -np.inf}),
     "added and guarded": (SCORES + "z = Add(s, bias)" + GUARDED, {}),
+    "guarded by its mask": (SCORES + BY_MASK.format("bias", "never"), {}),
+    "guarded by another mask": (SCORES + BY_MASK.format("row", "never"), None),
+    "guarded at another value": (SCORES + BY_MASK.format("bias", "low"), None),
     "chosen": (SCORES + "z = Where(seen, s, low)" + SUM, {"hidden_score": -1e4}),
     "filled": (SCORES + "z = Where(seen, never, s)" + SUM, {"hidden_score": -np.inf}),
     "chosen and guarded": (SCORES + "z = Where(seen, s, never)" + GUARDED, {}),
@@ -230,7 +235,19 @@ def test_attention(text, fields):
         "seen": seen,
     }
     expected = [] if fields is None else [ops.Attention(**{"scale": 1, **fields})]
-    assert [layer.op for layer in offered_for(text, inputs, **SHAPES)] == expected
+    assert [layer.op for layer in offered_for(text, inputs, last=[-1], **SHAPES)] == expected
+
+
+def test_onnx_s_own_attention_and_rotary_embedding():
+    source = from_text(
+        """g (float[1, 4, 3, 8] x, float[1, 2, 3, 8] k, float[1, 3, 4] c) => (y) {
+            q = RotaryEmbedding(x, c, c)  y = Attention<is_causal = 1>(q, k, k) }""",
+        opset=23,
+    )
+    feeds = {"x": noise(1, 4, 3, 8), "k": noise(1, 2, 3, 8), "c": noise(1, 3, 4)}
+    model, offered = load_whole(source, shapes=shapes_of(feeds))
+    assert_close(model.run(feeds).values(), oracle(source)(feeds))
+    assert [layer.op.name for layer in offered] == ["RotaryEmbedding", "Attention"]
 
 
 @pytest.mark.parametrize(("k", "v", "heads"), [(2, 2, 2), (1, 1, 6), (2, 1, 6)])

@@ -12,7 +12,7 @@ from armlite.backend import SubgraphView
 from armlite.graph.emitter import Memo
 from armlite.graph.graph import Layer
 from armlite.graph.symbols import identical
-from armlite.graph.tensor import Shape, Tensor
+from armlite.graph.tensor import Array, Shape, Tensor
 from armlite.optimizer.recognition.match import Match, kind_of, number_in, only_reader
 from armlite.optimizer.recognition.matrices import Move, Operand, Walk, keeps_matrices
 
@@ -45,7 +45,8 @@ def _around(view: SubgraphView, softmax: Layer) -> Match | None:
     assert isinstance(op, ops.Softmax)
     if op.axis % x.info.rank != x.info.rank - 1 or op.beta != 1 or identical(x.info.size, 0):
         return None
-    scores, after = _scores(view, x), _up_to_the_product(view, softmax)
+    scores = _scores(view, x)
+    after = _up_to_the_product(view, softmax, scores.mask) if scores else []
     operands = scores and after and _operands(view, scores, after[-1])
     if not (scores and operands):
         return None
@@ -138,11 +139,11 @@ def _relabels(layer: Layer) -> bool:
     return isinstance(layer.op, ops.Reshape) and keeps_matrices(layer)
 
 
-def _up_to_the_product(view: SubgraphView, softmax: Layer) -> list[Layer]:
+def _up_to_the_product(view: SubgraphView, softmax: Layer, mask: _Mask | None) -> list[Layer]:
     layers = [softmax]
     while True:
         (weights,), reader = layers[-1].outputs, only_reader(view, layers[-1])
-        if guard := _nan_guard(view, weights):
+        if guard := _nan_guard(view, weights) or _mask_guard(view, reader, weights, mask):
             layers += guard
         elif reader and _relabels(reader):
             layers.append(reader)
@@ -168,6 +169,46 @@ def _nan_guard(view: SubgraphView, x: Tensor) -> Sequence[Layer]:
         and identical(select.outputs[0].info.shape, x.info.shape)
     )
     return readers if is_guard else ()
+
+
+def _mask_guard(
+    view: SubgraphView, select: Layer | None, x: Tensor, mask: _Mask | None
+) -> Sequence[Layer]:
+    """`where(max(mask) == -inf, 0, x)`, by which ONNX's Attention does the same."""
+    if not (
+        mask
+        and select
+        and isinstance(select.op, ops.Select)
+        and mask.tensor.info.dtype.kind == "f"
+        and mask.tensor.info.rank
+        and (number_in(select.inputs[1]), select.inputs[2]) == (0, x)
+        and identical(select.outputs[0].info.shape, x.info.shape)
+    ):
+        return ()
+    condition, added = select.inputs[0], mask.tensor
+    if condition.is_constant and added.is_constant:
+        is_hidden = np.isneginf(added.lazy.compute()).all(-1, keepdims=True)
+        return (select,) if _are_equal(condition.lazy.compute(), is_hidden) else ()
+    test = view.producer(condition)
+    peak = test and view.producer(test.inputs[0])
+    if not (test and peak and isinstance(peak.op, ops.Reduce) and peak.inputs == (added,)):
+        return ()
+    last = (added.info.rank - 1,)
+    is_guard = (
+        (peak.op.kind, peak.op.keep_dims, peak.op.reduced_axes(added.info.rank))
+        == ("max", True, last)
+        and test.op == ops.Comparison(kind="equal")
+        and number_in(test.inputs[1]) == -math.inf
+    )
+    return (peak, test, select) if is_guard else ()
+
+
+def _are_equal(one: Array, other: Array) -> bool:
+    """Once they are broadcast."""
+    fit = all(
+        1 in (m, n) or m == n for m, n in zip(one.shape[::-1], other.shape[::-1], strict=False)
+    )
+    return fit and bool((one == other).all())
 
 
 def _operands(view: SubgraphView, scores: _Scores, last: Layer) -> Sequence[Operand]:

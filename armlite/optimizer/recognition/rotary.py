@@ -86,7 +86,8 @@ def _turned(width: int, cos: Tensor, sin: Tensor, interleaved: bool) -> Iterator
 def _step(rows: tuple[int, ...], layer: Layer, known: list[Any]) -> list[Array]:
     """A value has the shape of its tensor without the first axes, `rows`, which nothing changes."""
     tails = [tensor.info.shape[len(rows) :] for tensor in layer.outputs]
-    if has_sizes(tails) or not all(0 < math.prod(tail) <= _MOST_DEPTH for tail in tails):
+    # ONNX's RotaryEmbedding splits off the rest of a row, also where there is none.
+    if has_sizes(tails) or not 0 < math.prod(tails[0]) <= sum(map(math.prod, tails)) <= _MOST_DEPTH:
         return []
     if not all(tails) or not all(identical(t.info.shape[: len(rows)], rows) for t in layer.outputs):
         return []
