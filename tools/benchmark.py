@@ -12,7 +12,17 @@ from typing import Any
 
 import subjects
 from armlite_backends.opencl.targets import selection
-from benchmarks import against_tinygrad, host, kernels, machine, memory, ratios, shapes, startup
+from benchmarks import (
+    against_tinygrad,
+    host,
+    kernels,
+    machine,
+    memory,
+    ratios,
+    shapes,
+    speech_and_language,
+    startup,
+)
 
 
 def parse() -> argparse.Namespace:
@@ -34,11 +44,17 @@ def parse() -> argparse.Namespace:
     mode("--shapes", action="store_true", help="time new shapes and run-time sizes")
     mode("--memory", action="store_true", help="resident memory for models of 200 MB")
     mode("--startup", action="store_true", help="time one model from a new process to a result")
+    mode(
+        "--speech-and-language",
+        action="store_true",
+        help=f"time SmolLM2, Whisper and Piper; a MODEL is {', '.join(speech_and_language.CASES)}",
+    )
     options = parser.parse_args()
     if options.backend != "opencl" and (options.tinygrad or options.host or options.startup):
         parser.error("--tinygrad, --host and --startup are for the opencl backend")
-    if options.precision != "float32" and (options.host or options.shapes or options.startup):
-        parser.error("--host, --shapes and --startup measure float32")
+    in_float32 = options.host or options.shapes or options.startup or options.speech_and_language
+    if options.precision != "float32" and in_float32:
+        parser.error("--host, --shapes, --speech-and-language and --startup measure float32")
     for wanted, package in ((options.chart, "matplotlib"), (options.tinygrad, "tinygrad")):
         if wanted and not importlib.util.find_spec(package):
             parser.error(f"{package} is missing; install the extra armlite[bench]")
@@ -46,6 +62,8 @@ def parse() -> argparse.Namespace:
 
 
 def measure(options: argparse.Namespace, threads: int) -> dict[str, Any]:
+    if options.speech_and_language:
+        return speech_and_language.report(options, threads)
     known = [*subjects.shared(), subjects.RESNET18, subjects.MINILM]
     if options.memory:
         return memory.report(options)

@@ -1,8 +1,9 @@
-"""The device in use, and the rate at which the processor multiplies matrices."""
+"""The device in use, and the rates at which the processor multiplies matrices and reads memory."""
 
 import os
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,10 @@ import onnxruntime
 
 import apart
 import armlite
+from benchmarks.timing import timed
 
 _SGEMM_SIZE, _SGEMM_SECONDS = 1536, 2.0
+_GEMV_SHAPE, _GEMV_RUNS = (2**15, 2**12), 20  # 512 MiB, far beyond any cache.
 _MATMUL = '<ir_version: 8, opset_import: ["": 17]> g (float[n,n] a) => (y) { y = MatMul(a, b) }'
 
 
@@ -33,10 +36,31 @@ def headline(machine: dict[str, Any]) -> str:
     return f"{line} ({machine['kind'].upper()})."
 
 
+def resident_bytes() -> int:
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) * 1024 for line in lines if line.startswith("VmRSS"))
+
+
 def sgemm_gflops(threads: int) -> float:
+    return apart.call(_best_sgemm, threads, environment=_blas_threads(threads))
+
+
+def read_gigabytes_per_second(threads: int) -> float:
+    return apart.call(_best_gemv, environment=_blas_threads(threads))
+
+
+def _blas_threads(threads: int) -> dict[str, str]:
     """A BLAS reads its thread count as it loads, so this takes another process."""
     names = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS")
-    return apart.call(_best_sgemm, threads, environment=dict.fromkeys(names, str(threads)))
+    return dict.fromkeys(names, str(threads))
+
+
+def _best_gemv() -> float:
+    """With the matrix on either side."""
+    matrix = np.ones(_GEMV_SHAPE, np.float32)
+    row, column = matrix[0].copy(), matrix[:, 0].copy()
+    timers = timed(lambda: matrix @ row), timed(lambda: column @ matrix)
+    return matrix.nbytes / min(timer() for timer in timers for _ in range(_GEMV_RUNS)) / 1e9
 
 
 def _best_sgemm(threads: int) -> float:

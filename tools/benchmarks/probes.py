@@ -41,6 +41,10 @@ def count_kernels(model: armlite.LoadedNetwork) -> int:
     return sum(len(workload.plan.launches) for workload in workloads if hasattr(workload, "plan"))
 
 
+def count_variants(model: armlite.LoadedNetwork) -> int:
+    return len(model._executable.variants)
+
+
 def count_enqueues(model: armlite.LoadedNetwork, inputs: Arrays) -> int:
     """The launches that the driver sees in a run. A batch of kernels is one."""
     with mock.patch.object(cl, "enqueue_nd_range_kernel", wraps=cl.enqueue_nd_range_kernel) as spy:

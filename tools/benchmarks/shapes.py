@@ -7,14 +7,13 @@ import sys
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import apart
 import subjects
-from benchmarks import peers
+from benchmarks import machine, peers
 from benchmarks.timing import show, take_turns, timed
 from subjects import Arrays, Subject
 
@@ -97,7 +96,7 @@ def _series(
                 row["first_ms"].append(first * 1e3)
                 row["repeated_ms"].append(statistics.median(timer() for _ in range(3)) * 1e3)
             if count in _RESIDENT_AFTER:
-                row["resident_bytes"].append(_resident())
+                row["resident_bytes"].append(machine.resident_bytes())
             if model and count in (_SETTLING, _RUNS):
                 row["constant_bytes"].append(model.memory.constant_bytes)
         for shape in shapes[:_CHECKED] if model else ():  # Last, since the oracle takes memory.
@@ -124,11 +123,6 @@ def _repeated(subject: Subject, options: Namespace, threads: int) -> dict[str, A
 
 def _shuffled(name: str) -> list[Shape]:
     return random.Random(0).sample(SHAPES[name], len(SHAPES[name]))
-
-
-def _resident() -> int:
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return next(int(line.split()[1]) * 1024 for line in lines if line.startswith("VmRSS"))
 
 
 def _resized(inputs: Arrays, shape: Shape) -> Arrays:
