@@ -208,6 +208,17 @@ def branches_that_meet_in_a_concat(build: Builder) -> Any:
     return build(ops.Concat(), deep, x, build(_RELU, (1, 6, 7, 3)), pooled)
 
 
+def embedding_that_is_also_weights(build: Builder) -> Any:
+    table = build.tensor(constant(37, 12))
+    rows = build(ops.Gather(), table, Values((2, 3), "int32", low=-37, high=36))
+    return build(ops.FullyConnected(), rows, table)
+
+
+def one_row_by_a_large_matrix(build: Builder) -> Any:
+    weights = constant(261, 263, low=-0.1, high=0.1)
+    return build(_RELU, build(ops.FullyConnected(), (1, 263), weights, constant(261)))
+
+
 GRAPH_CASES = tuple(
     Case(body.__name__, body)
     for body in (
@@ -238,5 +249,7 @@ GRAPH_CASES = tuple(
         biases_that_are_inputs,
         pooling_between_convolutions,
         few_channels_each_with_a_constant,
+        embedding_that_is_also_weights,
+        one_row_by_a_large_matrix,
     )
 )

@@ -73,7 +73,7 @@ def compile_view(
         if tune is not None:
             tuned, stored = tune(chains, stored)
         places = find_places(view, tuned, stored)
-        substitutions = [lower(view, chain, replace(stored, places=places)) for chain in tuned]
+        substitutions = _lower_all(view, tuned, replace(stored, places=places, matrices={}))
         joined = _in_running_order(view, join(substitutions, places))
         plans, logs = build([substitution.payload for substitution in joined])
         if not logs:
@@ -107,6 +107,14 @@ def lower(view: SubgraphView, chain: Chain, setting: Setting) -> Substitution:
         whole = view.subview(layer for part in chain.parts for layer in part.layers)
         return lower_chain(whole, chain.parts, chain.bands, setting)
     return lower_group(chain.parts[0], setting).substitution()
+
+
+def _lower_all(view: SubgraphView, chains: Sequence[Chain], setting: Setting) -> list[Substitution]:
+    """Gathers come last, since one may read the weights that a later product has packed."""
+    gathers = [isinstance(head(chain.parts[0]).op, ops.Gather) for chain in chains]
+    order = sorted(range(len(chains)), key=gathers.__getitem__)
+    lowered = {index: lower(view, chains[index], setting) for index in order}
+    return [lowered[index] for index in range(len(chains))]
 
 
 def textures_of(substitution: Substitution) -> list[Tensor]:

@@ -1,5 +1,6 @@
 """The products of speech and language models: one row or many, and long lines of samples."""
 
+import numpy as np
 import pytest
 from onnx import helper, numpy_helper
 
@@ -34,6 +35,32 @@ def test_one_packing_serves_a_single_row_and_many(target):
             assert_close(model.run({"x": x, "gate": gate}), expected)
         assert len(model._executable.variants) == 2
         assert model.memory.constant_bytes < 1.2 * WEIGHTS.nbytes
+
+
+def embedding_and_head(table, weights):
+    network = armlite.Network()
+    rows = network.add(ops.Gather(), network.constant(table), network.input("ids", (2, 3), "int64"))
+    network.output("rows", rows)
+    network.output("y", network.add(ops.FullyConnected(), rows, network.constant(weights)))
+    return network
+
+
+@pytest.mark.parametrize("target", ["cpu", "adreno", pytest.param("mali", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("tied", [True, False])
+def test_an_embedding_is_held_once_if_it_equals_a_products_weights(target, tied):
+    table, ids = WEIGHTS.copy(), np.array([[0, 260, -1], [25, 130, 7]])
+    table[-1, -1] += not tied
+    with load(embedding_and_head(table, WEIGHTS), target) as model:
+        results = model.run(ids)
+        np.testing.assert_array_equal(results["rows"], table[ids])
+        assert_close(results, {"rows": table[ids], "y": table[ids] @ WEIGHTS.T})
+        assert round(model.memory.constant_bytes / WEIGHTS.nbytes) == (1 if tied else 2)
+
+
+def test_in_float16_a_tied_embedding_still_gives_a_float32_output_exactly():
+    ids = np.array([[0, 260, -1], [25, 130, 7]])
+    with load(embedding_and_head(WEIGHTS, WEIGHTS), "cpu", precision="float16") as model:
+        np.testing.assert_array_equal(model.run(ids)["rows"], WEIGHTS[ids])
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from typing import Any
 
 from armlite import ops
 from armlite.backend import Layer, TensorInfo
+from armlite_backends.opencl.lowering import tied
 from armlite_backends.opencl.lowering.group import Group
 from armlite_backends.opencl.lowering.kernel import Kernel
 from armlite_backends.opencl.lowering.operands import ceil_div, channels_of
@@ -29,6 +30,9 @@ def refusal(layer: Layer) -> str | None:
 
 def gather(group: Group, layer: Layer) -> None:
     assert isinstance(layer.op, ops.Gather)
+    if matrix := tied.find_matrix(group, layer):
+        tied.gather(group, layer, matrix)
+        return
     kernel, axes = _by_position(group, layer, "take", layer.op.axis)
     group.launch(kernel, axes, work=8, epilogue=group.epilogue(kernel))
 

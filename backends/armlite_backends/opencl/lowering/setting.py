@@ -19,6 +19,15 @@ class Place(NamedTuple):
     start: int
 
 
+class PackedMatrix(NamedTuple):
+    """A product's constant weights as the device holds them."""
+
+    tensor: Tensor
+    layout: str
+    shape: tuple[int, int]
+    """Before packing: output channels by the length of a sum."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Setting:
     target: Target
@@ -49,6 +58,8 @@ class Setting:
     """Where memory bounds the side of Winograd's tile."""
     choices: Mapping[Layer, Mapping[str, Any]] = field(default_factory=dict)
     """By a group's head: answers to `Group.choose` that replace the defaults."""
+    matrices: dict[Tensor, PackedMatrix] = field(default_factory=dict)
+    """By their float weights. Lowering a product adds to it."""
 
     def stored(self, tensor: Tensor) -> np.dtype[Any]:
         if tensor in self.widened:

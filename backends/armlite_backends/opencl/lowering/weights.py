@@ -10,7 +10,7 @@ from armlite.backend import Tensor
 from armlite_backends.opencl.lowering.group import Group
 from armlite_backends.opencl.lowering.movement import transposed_matrices
 from armlite_backends.opencl.lowering.products import Product
-from armlite_backends.opencl.lowering.setting import Setting
+from armlite_backends.opencl.lowering.setting import PackedMatrix, Setting
 from armlite_backends.opencl.targets.target import Signs, Target
 
 Layout = Literal["blocks", "rows", "texture"]
@@ -131,6 +131,8 @@ def packed(
         return Tensor.constant(blocks, name=f"{weights.name}/packed")
 
     tensor: Tensor = group.remember(("packed", weights, block, layout, dtype), pack)
+    if dtype.kind == "f":
+        group.setting.matrices[weights] = PackedMatrix(tensor, layout, (channels, length))
     return tensor
 
 
