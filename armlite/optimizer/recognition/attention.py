@@ -187,7 +187,7 @@ def _mask_guard(
         return ()
     condition, added = select.inputs[0], mask.tensor
     if condition.is_constant and added.is_constant:
-        is_hidden = np.isneginf(added.lazy.compute()).all(-1, keepdims=True)
+        is_hidden = np.isneginf(added.lazy.compute().max(-1, keepdims=True))
         return (select,) if _are_equal(condition.lazy.compute(), is_hidden) else ()
     test = view.producer(condition)
     peak = test and view.producer(test.inputs[0])
