@@ -8,7 +8,7 @@ from armlite_backends.opencl.lowering.group import Group
 from armlite_backends.opencl.lowering.operands import ceil_div
 from armlite_backends.opencl.sizes import exceeds, same
 
-_FEW_ROWS = 4
+_FEW_ROWS = 3
 _TILE_ROWS = 6
 _BAND_ROWS = 11 * _TILE_ROWS  # Unpacking then takes a twentieth of the time.
 _PANEL_FLOATS = 4096  # Half of a small first-level cache.
