@@ -8,6 +8,7 @@ import sys
 import tempfile
 import tracemalloc
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -104,6 +105,36 @@ def test_loading_keeps_no_copy_on_the_host(form, tmp_path):
     assert_close(results, expected)
     assert WEIGHT_BYTES <= peak <= 1.4 * WEIGHT_BYTES
     assert kept <= 0.25 * WEIGHT_BYTES
+
+
+@pytest.mark.parametrize("form", ["int8", "int4", "MatMulNBits"])
+def test_loading_quantized_weights_makes_no_floats(form, tmp_path):
+    side, path, x = 1024, tmp_path / "quantized", noise(1, 1024)
+    nodes, constants, last = [], {}, "x"
+    for index in range(COUNT):
+        q, s, w, y = (f"{name}{index}" for name in "qswy")
+        stored, scales = noise(side, side, dtype=np.int8, seed=index), noise(side, 8) / 256
+        if form == "MatMulNBits":
+            constants |= {q: stored[:, ::2].view(np.uint8).reshape(side, 8, 64), s: scales}
+            fields = {"K": side, "N": side, "block_size": 128, "domain": "com.microsoft"}
+            nodes.append(helper.make_node(form, [last, q, s], [last := y], **fields))
+            continue
+        stored = stored.astype(ml_dtypes.int4) if form == "int4" else stored
+        constants |= {q: stored, s: scales.T}
+        nodes.append(helper.make_node("DequantizeLinear", [q, s], [w], axis=0, block_size=128))
+        nodes.append(helper.make_node("MatMul", [last, w], [last := y]))
+    onnx.save(make_model(nodes, {"x": x}, [last], constants), path)
+    expected = oracle(path)({"x": x})
+    armlite.load(write("onnx", tmp_path)[0], backends=["reference"]).close()  # For its imports.
+    tracemalloc.start()
+    try:
+        with load_on("reference", path) as model:
+            results = list(model.run(x).values())
+            peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert_close(results, expected)
+    assert peak <= 1.4 * path.stat().st_size
 
 
 def overwrite(folder):

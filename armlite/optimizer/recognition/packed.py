@@ -13,10 +13,13 @@ from armlite.graph import lazy
 from armlite.graph.emitter import Memo
 from armlite.graph.graph import Layer
 from armlite.graph.lazy import LazyArray
+from armlite.graph.symbols import Size, identical
 from armlite.graph.tensor import Array, Tensor
+from armlite.graph.varying import Varying
 from armlite.optimizer.recognition.match import Match
 
 _LEAST_BLOCK = 4  # The scales of shorter blocks take more room than the weights.
+_LEAST_CONVOLUTION_WEIGHTS = 2**18
 
 
 class Packing(NamedTuple):
@@ -27,15 +30,66 @@ class Packing(NamedTuple):
 
 def find(view: SubgraphView, memo: Memo) -> Iterator[Match]:
     for layer in view.layers:
-        op = layer.op
-        if isinstance(op, ops.FullyConnected | ops.BatchMatMul) and layer.inputs[1].is_constant:
-            x, weights, *bias = layer.inputs
-            is_batched = isinstance(op, ops.BatchMatMul)
-            if isinstance(op, ops.BatchMatMul) and (op.transpose_a or weights.info.rank != 2):
+        op, transposed = layer.op, False
+        if not isinstance(op, ops.FullyConnected | ops.BatchMatMul | ops.Conv2d):
+            continue
+        x, weights, *bias = layer.inputs
+        if not weights.is_constant or x.info.dtype.kind != "f":
+            continue
+        if isinstance(op, ops.BatchMatMul):
+            if op.transpose_a or weights.info.rank != 2:
                 continue
-            transposed = is_batched and not getattr(op, "transpose_b", False)
-            if found := packing_of(weights, memo, transposed=transposed):
-                yield Match((layer,), found.op, (x, *found.constants, *bias))
+            transposed = not op.transpose_b
+        if isinstance(op, ops.Conv2d) and not _is_bound_by_weights(op, layer):
+            continue
+        if found := packing_of(weights, memo, transposed=transposed):
+            before = _patches(op, layer) if isinstance(op, ops.Conv2d) else ()
+            x = before[-1].outputs[0] if before else x
+            yield Match((layer,), found.op, (x, *found.constants, *bias), before)
+
+
+def _is_pointwise(op: ops.Conv2d, layer: Layer) -> bool:
+    windows = op.windows(*(tensor.info for tensor in layer.inputs[:2]))
+    return all(identical((w.taps, w.stride, w.before, w.after), (1, 1, 0, 0)) for w in windows)
+
+
+def _is_bound_by_weights(op: ops.Conv2d, layer: Layer) -> bool:
+    """Any other convolution is faster with its own kernels, and gains little memory."""
+    x, weights, y = (tensor.info for tensor in (*layer.inputs[:2], *layer.outputs))
+    if op.groups > 1 or weights.size < _LEAST_CONVOLUTION_WEIGHTS:
+        return False
+    if _is_pointwise(op, layer):
+        return True
+    if any(isinstance(size, Size | Varying) for size in x.shape) or not x.size:
+        return False
+    # Its patches, as floats, then take no more bytes than its weights do.
+    return math.prod(y.shape[:-1]) * x.dtype.itemsize <= y.shape[-1]
+
+
+def _patches(op: ops.Conv2d, layer: Layer) -> tuple[Layer, ...]:
+    """Layers that put all that each output pixel reads into one row."""
+    if _is_pointwise(op, layer):
+        return ()
+    x, layers = layer.inputs[0], []
+    (batch, _, _, depth), (down, across) = x.info.shape, op.windows(x.info, layer.inputs[1].info)
+    widths = tuple((w.before, w.after) for w in (down, across))
+    height, width = (w.before + w.input + w.after for w in (down, across))
+    line, pixels = width * depth, (batch, down.output, across.output)
+    steps = height * line, down.stride * line, across.stride * depth
+    steps_in_a_patch = down.dilation * line, across.dilation * depth, 1
+    moves: list[ops.Op] = [ops.Pad(widths=((0, 0), *widths, (0, 0)))] * any(map(any, widths))
+    moves += [
+        ops.Reshape(shape=(batch * height * line,)),
+        ops.StridedView(
+            shape=(*pixels, down.taps, across.taps, depth), strides=(*steps, *steps_in_a_patch)
+        ),
+        ops.Reshape(shape=(*pixels, down.taps * across.taps * depth)),
+    ]
+    for index, move in enumerate(moves):
+        y = Tensor(f"{layer.name}/patches/{move.name.lower()}_{index}", move.infer(x.info))
+        layers.append(Layer(y.name, move, (x,), (y,), _origin=layer._origins[0]))
+        x = y
+    return tuple(layers)
 
 
 def packing_of(weights: Tensor, memo: Memo, *, transposed: bool = False) -> Packing | None:
