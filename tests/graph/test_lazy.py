@@ -61,6 +61,21 @@ def assert_every_part(values, expected):
             np.testing.assert_array_equal(part, expected[lazy.between(axis, start, stop)])
 
 
+@pytest.mark.parametrize("shape", [(6, 10, 12), (7, 9, 11)])
+@pytest.mark.parametrize(("bits", "signed"), [(4, False), (4, True), (2, True)])
+def test_values_of_few_bits_are_unpacked_and_paired(bits, signed, shape, store):
+    values = noise(*shape, dtype=np.int8 if signed else np.uint8) >> 8 - bits
+    fields = np.unpackbits(values.view(np.uint8).reshape(-1, 1), 1, bits, "little")
+    found = lazy.unpacked(store(np.packbits(fields, bitorder="little")), bits, shape, signed)
+    assert_every_part(found, values)
+    even = np.pad(values, ((0, 0), (0, 0), (0, shape[2] % 2))).astype(int) + 8 * signed
+    assert_every_part(lazy.paired(found), np.uint8(even[..., ::2] + 16 * even[..., 1::2]))
+
+
+def test_repeats_end_where_they_are_told_to(store):
+    assert_every_part(lazy.repeated(store(X), 1, 4, 37), X.repeat(4, axis=1)[:, :37])
+
+
 @pytest.mark.parametrize("name", EXPRESSIONS)
 def test_every_part_is_what_numpy_gives(name, store):
     array, function = EXPRESSIONS[name]
