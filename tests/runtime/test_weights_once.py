@@ -8,7 +8,6 @@ import sys
 import tempfile
 import tracemalloc
 
-import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -119,7 +118,9 @@ def test_loading_quantized_weights_makes_no_floats(form, tmp_path):
             fields = {"K": side, "N": side, "block_size": 128, "domain": "com.microsoft"}
             nodes.append(helper.make_node(form, [last, q, s], [last := y], **fields))
             continue
-        stored = stored.astype(ml_dtypes.int4) if form == "int4" else stored
+        if form == "int4":
+            pytest.importorskip("onnx", "1.19")
+            stored = stored.astype(helper.tensor_dtype_to_np_dtype(onnx.TensorProto.INT4))
         constants |= {q: stored, s: scales.T}
         nodes.append(helper.make_node("DequantizeLinear", [q, s], [w], axis=0, block_size=128))
         nodes.append(helper.make_node("MatMul", [last, w], [last := y]))

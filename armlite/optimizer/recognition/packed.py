@@ -77,7 +77,8 @@ def _patches(op: ops.Conv2d, layer: Layer) -> tuple[Layer, ...]:
     line, pixels = width * depth, (batch, down.output, across.output)
     steps = height * line, down.stride * line, across.stride * depth
     steps_in_a_patch = down.dilation * line, across.dilation * depth, 1
-    moves: list[ops.Op] = [ops.Pad(widths=((0, 0), *widths, (0, 0)))] * any(map(any, widths))
+    moves: list[ops.Pad | ops.Reshape | ops.StridedView]
+    moves = [ops.Pad(widths=((0, 0), *widths, (0, 0)))] * any(map(any, widths))
     moves += [
         ops.Reshape(shape=(batch * height * line,)),
         ops.StridedView(

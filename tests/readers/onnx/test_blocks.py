@@ -1,6 +1,7 @@
 """Block-quantized and 4-bit weights in ONNX files, against ONNX Runtime."""
 
-import ml_dtypes
+import functools
+
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
@@ -18,8 +19,10 @@ from support.onnx_files import (
     run,
 )
 
+pytest.importorskip("onnx", "1.19", reason="older ones have no NumPy types of 4 bits")
+
 MICROSOFT = {"domain": "com.microsoft"}
-NARROW = [ml_dtypes.int4, ml_dtypes.uint4]
+NARROW = [helper.tensor_dtype_to_np_dtype(code) for code in (TensorProto.INT4, TensorProto.UINT4)]
 
 
 def integers(*shape, dtype=np.uint8, seed=0):
@@ -96,7 +99,7 @@ def gather(table, indices, scales, zeros, **fields):
     return make_model([node], {"i": indices}, ["y"], constants), {"i": indices}
 
 
-@pytest.mark.parametrize("dtype", NARROW)
+@pytest.mark.parametrize("dtype", NARROW, ids=str)
 @pytest.mark.parametrize("shifted", [False, True])
 @pytest.mark.parametrize(("axis", "block_axis"), [(0, 2), (0, 1), (1, 0), (1, 1), (2, 1), (2, 2)])
 def test_gather_of_4_bit_types(axis, block_axis, shifted, dtype):
@@ -126,7 +129,7 @@ def dequantized(weights, axis, size, nodes, feeds, shifted=True):
     return make_model([first, *nodes], feeds, ["y"], constants | {"half": np.float32(0.5)}), feeds
 
 
-@pytest.mark.parametrize("dtype", NARROW)
+@pytest.mark.parametrize("dtype", NARROW, ids=str)
 @pytest.mark.parametrize(("axis", "size"), [(None, 0), (0, 0), (1, 0), (0, 4), (1, 2), (1, 16)])
 @pytest.mark.parametrize("op_type", ["MatMul", "Add", "Gather"])
 def test_4_bit_initializers(op_type, axis, size, dtype):
@@ -156,6 +159,7 @@ def test_4_bits_are_not_taken_for_8_elsewhere(op_type):
         run(model, {"x": noise(3)})
 
 
+@functools.cache
 def large_models():
     x, ids = {"x": noise(3, 512)}, {"x": np.array([[5, 511, 0]])}
     four, eight = integers(512, 512, dtype=NARROW[0]), integers(512, 512, dtype=np.int8)
@@ -174,13 +178,28 @@ def large_models():
         "Gather": dequantized(four, 1, 32, take, ids),
         "Gather, by rows": dequantized(four, 0, 0, take, ids),
         "Conv": dequantized(pointwise, 0, 0, [helper.make_node("Conv", "xw", "y")], pixels),
-        "8 bits, Conv": dequantized(filters, 0, 0, [helper.make_node("Conv", "xw", "y", **window)], image),
+        "8 bits, Conv": dequantized(
+            filters, 0, 0, [helper.make_node("Conv", "xw", "y", **window)], image
+        ),
         "8 bits, scaled": dequantized(eight, 1, 0, scaled, x),
         "8 bits, Gather": dequantized(eight, 1, 32, take, ids),
     }
 
 
-@pytest.mark.parametrize("name", large_models())
+QUICK_ON_OPENCL = ("MatMulNBits", "GatherBlockQuantized")
+ON_OPENCL = [
+    pytest.param(
+        name,
+        "opencl",
+        marks=[pytest.mark.opencl, *[pytest.mark.slow] * (name not in QUICK_ON_OPENCL)],
+    )
+    for name in large_models()
+]
+
+
+@pytest.mark.parametrize(
+    ("name", "backend"), [*((name, "reference") for name in large_models()), *ON_OPENCL]
+)
 def test_weights_stay_packed(name, backend, tmp_path):
     model, feeds = large_models()[name]
     data, expected = model.SerializeToString(), oracle(model)(feeds)
