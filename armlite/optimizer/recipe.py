@@ -91,7 +91,8 @@ class Recipe:
         has_numbers = any(getattr(value, "known", None) is not None for value in scope.values())
         if (usual or has_numbers) and self.candidates[0].takes_sizes:
             try:
-                return self._compile(site, scope, Sizing(symbols=Symbols(), usual=usual))
+                sizing = Sizing(symbols=Symbols(), usual=usual, declared=self.rules.declared)
+                return self._compile(site, scope, sizing)
             except NeedsWholeNumbers:
                 pass
         return self._compile(site, scope, Sizing(marks=self.marks))

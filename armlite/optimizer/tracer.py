@@ -50,6 +50,8 @@ class Sizing:
     """Without them, every size is a whole number."""
     usual: Mapping[tuple[str, int], int] = field(default_factory=dict)
     """By key and axis, the sizes that become symbols, with the values to choose schedules for."""
+    declared: Mapping[str, TensorInfo] = field(default_factory=dict)
+    """The network's inputs, with the names of their open dimensions."""
     marks: Sequence[Marks] = ()
     """Those of a range's min, opt and max, by which whole numbers are marked as `Varying`."""
 
@@ -77,6 +79,7 @@ class Tracer(Expansion):
         self._symbols = sizing.symbols or Symbols()
         self._host = HostTensors(self._symbols, self, evaluate)
         self._expected: dict[str, Expected] = {}
+        self._named: dict[str, int] = {}
         self._live: dict[str, Tensor] = {}
         self._keys: dict[Tensor, str] = {}
         self._read: dict[Tensor, Tensor] = {}
@@ -359,11 +362,20 @@ class Tracer(Expansion):
         for axis, size in enumerate(sizes if symbols else ()):
             if (size or self._symbols.surveying) and (key, axis) in self._sizing.usual:
                 sizes[axis] = self._symbol(key, axis, None, size, self._sizing.usual[key, axis])
-                fixed[axis] = None
+                sizes[axis], fixed[axis] = self._like_its_namesake(key, axis, sizes[axis]), None
         self._expected[key] = expected._replace(sizes=tuple(fixed))
         info = TensorInfo(tuple(sizes), value.info.dtype)
         self.budget.check_tensor(info)
         return self._marked(str(key), f"<{key}>", info)
+
+    def _like_its_namesake(self, key: str, axis: int, size: int) -> int:
+        """Dimensions of one name are written alike, so a run works out one length of a cache."""
+        declared = None if self._site.routine.owners else self._sizing.declared.get(key)
+        name: object = declared and declared.shape[axis]
+        if not isinstance(name, str):
+            return size
+        first = self._named.setdefault(name, size)
+        return first if first == size else size
 
     def _symbol(
         self, key: str, axis: int | None, element: int | None, value: int, usual: int

@@ -178,6 +178,8 @@ SUM = " w = Softmax(z) y = MatMul(w, v)"
 GUARDED = " w = Softmax(z) n = IsNaN(w) g = Where(n, zero, w) y = MatMul(g, v)"
 BY_MASK = """z = Add(s, bias) w = Softmax(z) m = ReduceMax({0}, last) n = Equal(m, {1})
     g = Where(n, zero, w) y = MatMul(g, v)"""
+IN_STEPS = """m = ReduceMax(s, last) d = Sub(s, m) e = Exp(d) r = ReduceSum(e, {}) w = Div(e, r)
+    y = MatMul(w, v)"""
 PLAIN = SCORES + "z = Identity(s)" + SUM
 REPEAT = "{0}1 = Unsqueeze({0}0, {1}) {0}2 = Expand({0}1, {2}) {0} = Reshape({0}2, heads) "
 FOLDED = """q3 = Reshape(q, q3d) k3 = Reshape(k, k3d) v3 = Reshape(v, k3d)
@@ -196,6 +198,8 @@ ATTENTIONS = {
     "guarded by its mask": (SCORES + BY_MASK.format("bias", "never"), {}),
     "guarded by another mask": (SCORES + BY_MASK.format("row", "never"), None),
     "guarded at another value": (SCORES + BY_MASK.format("bias", "low"), None),
+    "softmax in steps": (SCORES + IN_STEPS.format("last"), {}),
+    "steps along two axes": (SCORES + IN_STEPS.format("rows"), None),
     "chosen": (SCORES + "z = Where(seen, s, low)" + SUM, {"hidden_score": -1e4}),
     "filled": (SCORES + "z = Where(seen, never, s)" + SUM, {"hidden_score": -np.inf}),
     "chosen and guarded": (SCORES + "z = Where(seen, s, never)" + GUARDED, {}),
@@ -235,18 +239,20 @@ def test_attention(text, fields):
         "seen": seen,
     }
     expected = [] if fields is None else [ops.Attention(**{"scale": 1, **fields})]
-    assert [layer.op for layer in offered_for(text, inputs, last=[-1], **SHAPES)] == expected
+    assert [
+        layer.op for layer in offered_for(text, inputs, last=[-1], rows=[-2], **SHAPES)
+    ] == expected
 
 
-def test_onnx_s_own_attention_and_rotary_embedding():
-    source = from_text(
-        """g (float[1, 4, 3, 8] x, float[1, 2, 3, 8] k, float[1, 3, 4] c) => (y) {
-            q = RotaryEmbedding(x, c, c)  y = Attention<is_causal = 1>(q, k, k) }""",
-        opset=23,
-    )
+@pytest.mark.parametrize("dtype", ["float", "float16"])
+def test_onnx_s_own_attention_and_rotary_embedding(dtype):
+    text = """g (T[1, 4, 3, 8] x, T[1, 2, 3, 8] k, T[1, 3, 4] c) => (y) {
+        q = RotaryEmbedding(x, c, c)  y = Attention<is_causal = 1>(q, k, k) }"""
+    source, exact = (from_text(text.replace("T[", f"{t}["), opset=23) for t in (dtype, "float"))
     feeds = {"x": noise(1, 4, 3, 8), "k": noise(1, 2, 3, 8), "c": noise(1, 3, 4)}
     model, offered = load_whole(source, shapes=shapes_of(feeds))
-    assert_close(model.run(feeds).values(), oracle(source)(feeds))
+    limit = 1e-5 if dtype == "float" else 1e-2
+    np.testing.assert_allclose(model.run(feeds)["y"], oracle(exact)(feeds)[0], rtol=0, atol=limit)
     assert [layer.op.name for layer in offered] == ["RotaryEmbedding", "Attention"]
 
 

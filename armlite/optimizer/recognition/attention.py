@@ -36,22 +36,48 @@ class _Scores(NamedTuple):
 
 def find(view: SubgraphView, memo: Memo) -> Iterator[Match]:
     for layer in view.layers:
-        if isinstance(layer.op, ops.Softmax) and (match := _around(view, layer)):
+        if (steps := _softmax_from(view, layer)) and (match := _around(view, steps)):
             yield match
 
 
-def _around(view: SubgraphView, softmax: Layer) -> Match | None:
-    op, x = softmax.op, softmax.inputs[0]
-    assert isinstance(op, ops.Softmax)
-    if op.axis % x.info.rank != x.info.rank - 1 or op.beta != 1 or identical(x.info.size, 0):
+def _softmax_from(view: SubgraphView, first: Layer) -> Sequence[Layer]:
+    """A softmax along the last axis: one layer, or the five that a float16 file's is read as."""
+    op, x = first.op, first.inputs[0]
+    if isinstance(op, ops.Softmax):
+        return [first] if op.axis % x.info.rank == x.info.rank - 1 and op.beta == 1 else ()
+    shift = only_reader(view, first) if _reduces_rows(first, "max") else None
+    power = shift and only_reader(view, shift)
+    readers = view.readers(power.outputs[0]) if power else ()
+    if not (shift and power and len(readers) == 2):
+        return ()
+    total, share = readers
+    is_softmax = (
+        [kind_of(layer) for layer in (shift, power, share)] == ["sub", "exp", "div"]
+        and shift.inputs == (x, *first.outputs)
+        and _reduces_rows(total, "sum")
+        and share.inputs == (*power.outputs, *total.outputs)
+    )
+    return (first, shift, power, total, share) if is_softmax else ()
+
+
+def _reduces_rows(layer: Layer, kind: str) -> bool:
+    op, rank = layer.op, layer.inputs[0].info.rank
+    if not (isinstance(op, ops.Reduce) and (op.kind, op.keep_dims) == (kind, True)):
+        return False
+    return op.reduced_axes(rank) == (rank - 1,)
+
+
+def _around(view: SubgraphView, steps: Sequence[Layer]) -> Match | None:
+    x, softmax = steps[0].inputs[0], steps[-1]
+    if identical(x.info.size, 0):
         return None
-    scores = _scores(view, x)
+    scores = _scores(Walk(view, x, uses=sum(layer.inputs.count(x) for layer in steps)))
     after = _up_to_the_product(view, softmax, scores.mask) if scores else []
     operands = scores and after and _operands(view, scores, after[-1])
     if not (scores and operands):
         return None
     (q, k, v), mask, y = operands, scores.mask, after[-1].outputs[0]
-    between = (scores.product, *scores.walk.layers, softmax, *after)
+    between = (scores.product, *scores.walk.layers, *steps, *after)
     scale = scores.walk.scale * q.walk.scale * k.walk.scale
     floats = [t.info.dtype for layer in between for t in layer.outputs if t.info.dtype.kind == "f"]
     if not (
@@ -82,8 +108,7 @@ def _around(view: SubgraphView, softmax: Layer) -> Match | None:
     )
 
 
-def _scores(view: SubgraphView, x: Tensor) -> _Scores | None:
-    start = Walk(view, x)
+def _scores(start: Walk) -> _Scores | None:
     while _pass_relabelling(start):
         pass
     masking = start.producer()
@@ -191,12 +216,10 @@ def _mask_guard(
         return (select,) if _are_equal(condition.lazy.compute(), is_hidden) else ()
     test = view.producer(condition)
     peak = test and view.producer(test.inputs[0])
-    if not (test and peak and isinstance(peak.op, ops.Reduce) and peak.inputs == (added,)):
+    if not (test and peak and peak.inputs == (added,)):
         return ()
-    last = (added.info.rank - 1,)
     is_guard = (
-        (peak.op.kind, peak.op.keep_dims, peak.op.reduced_axes(added.info.rank))
-        == ("max", True, last)
+        _reduces_rows(peak, "max")
         and test.op == ops.Comparison(kind="equal")
         and number_in(test.inputs[1]) == -math.inf
     )

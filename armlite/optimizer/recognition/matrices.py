@@ -24,14 +24,16 @@ class Walk:
     tensor: Tensor
     layers: tuple[Layer, ...] = ()
     scale: float = 1.0
+    uses: int = 1
+    """How many times the layers that are already taken read `tensor`."""
 
     def producer(self) -> Layer | None:
         uses = sum(reader.inputs.count(self.tensor) for reader in self.view.readers(self.tensor))
-        is_private = uses == 1 and self.tensor not in self.view.outputs
+        is_private = uses == self.uses and self.tensor not in self.view.outputs
         return self.view.producer(self.tensor) if is_private else None
 
     def enter(self, layer: Layer, slot: int = 0) -> None:
-        self.layers, self.tensor = (*self.layers, layer), layer.inputs[slot]
+        self.layers, self.tensor, self.uses = (*self.layers, layer), layer.inputs[slot], 1
 
     def pass_scaling(self) -> bool:
         layer = self.producer()
