@@ -85,6 +85,8 @@ class ExecutionContext:
         self.repeat: Repeat | None = None
         self._in_arena: object = None
         self._checked: Shapes | None = None
+        self._first_state: tuple[Shapes, Shapes] | None = None
+        """Input shapes, and those with which the state starts for them. Finding them is slow."""
         self._next_state: dict[str, RunValue] = {}
         self._execute: Execute = Program.run
         self._budget: Budget | None = None
@@ -141,8 +143,10 @@ class ExecutionContext:
             declared, given = executable.rules.declared, {n: x.shape for n, x in inputs.items()}
             state = {name: self.state[name] for name in executable.state if name in self.state}
             if not state:
-                with executable.lock:
-                    shapes = first_shapes(executable.build, given).items()
+                if self._first_state is None or self._first_state[0] != given:
+                    with executable.lock:
+                        self._first_state = given, first_shapes(executable.build, given)
+                shapes = self._first_state[1].items()
                 state = {n: RunValue.of(np.zeros(shape, declared[n].dtype)) for n, shape in shapes}
             scope = {**inputs, **state}
         if executable.rules.is_open:

@@ -1,10 +1,13 @@
 """The shapes with which the inputs in `state=` start."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from armlite.graph.tensor import Shape
 from armlite.optimizer.planning import Build, survey_of
 from armlite.optimizer.shapes import Shapes
+
+_Axis = tuple[str, int]
 
 
 def first_shapes(build: Build, given: Shapes) -> dict[str, Shape]:
@@ -17,22 +20,62 @@ def first_shapes(build: Build, given: Shapes) -> dict[str, Shape]:
     if rules.ranges:
         least = {name: rules.ranges[name].min for name in state}
         return {name: _named(build, name, given, least[name]) for name in state}
-    shapes = {name: _named(build, name, given, rules.declared[name].shape) for name in state}
+    shapes = _declared(build, given)
     unknown = [(n, a) for n, s in shapes.items() for a, x in enumerate(s) if not isinstance(x, int)]
     if not unknown:
         return shapes
-    leading = (
-        given[n][0] for n in given if given[n] and not isinstance(rules.declared[n].shape[0], int)
-    )
-    batch = next(leading, 1)
-    tried = {n: tuple(x if isinstance(x, int) else batch for x in s) for n, s in shapes.items()}
-    outputs = survey_of(build.recipe(), {**given, **tried}).outputs
-    sizes = {name: list(shape) for name, shape in tried.items()}
-    for name, axis in unknown:
+    following = _as_the_batch(build, given, unknown)
+    if following is None:
         # A network that fails with something in its state wants it empty, as a mask may tell it.
-        grows = outputs[state[name]].info.shape[axis] != batch if outputs else axis > 0
-        sizes[name][axis] = 0 if grows else batch
-    return {name: tuple(shape) for name, shape in sizes.items()}
+        following = [(name, axis) for name, axis in unknown if not axis]
+    elif following and (other := _resized(build, given)) != given:
+        # An axis may have had the batch's size by chance, as a window of the last few inputs can.
+        again = _as_the_batch(build, other, following)
+        following = following if again is None else again
+    batch = _batch(build, given)
+    return {
+        name: tuple(
+            size if isinstance(size, int) else batch * ((name, axis) in following)
+            for axis, size in enumerate(shape)
+        )
+        for name, shape in shapes.items()
+    }
+
+
+def _as_the_batch(build: Build, given: Shapes, axes: Sequence[_Axis]) -> list[_Axis] | None:
+    """Those that have the batch's size after a run if they had it before. None if that fails."""
+    batch, state = _batch(build, given), build.request.state
+    tried = {
+        name: tuple(size if isinstance(size, int) else batch for size in shape)
+        for name, shape in _declared(build, given).items()
+    }
+    outputs = survey_of(build.recipe(), {**given, **tried}).outputs
+    if not outputs:
+        return None
+    return [(name, axis) for name, axis in axes if outputs[state[name]].info.shape[axis] == batch]
+
+
+def _batch(build: Build, given: Shapes) -> int:
+    declared = build.request.rules.declared
+    leading = (s[0] for n, s in given.items() if s and not isinstance(declared[n].shape[0], int))
+    return next(leading, 1)
+
+
+def _resized(build: Build, given: Shapes) -> Shapes:
+    """Every open size is multiplied, and those on a first axis by another factor than the rest."""
+    declared = build.request.rules.declared
+    return {
+        name: tuple(
+            size if isinstance(stated, int) else size * (3 if axis else 2)
+            for axis, (size, stated) in enumerate(zip(shape, declared[name].shape, strict=False))
+        )
+        for name, shape in given.items()
+    }
+
+
+def _declared(build: Build, given: Shapes) -> dict[str, Shape]:
+    declared = build.request.rules.declared
+    return {name: _named(build, name, given, declared[name].shape) for name in build.request.state}
 
 
 def _named(build: Build, name: str, given: Shapes, otherwise: Shape) -> Shape:

@@ -65,6 +65,39 @@ def test_state_grows_along_an_inner_axis_and_follows_the_batch():
             model.run(signs(1, 2, 1))
 
 
+@pytest.mark.parametrize(
+    ("text", "shapes"),
+    [
+        (
+            """g (float[n, 2] x, float[past, 2] cache) => (y, grown) {
+                y = Concat<axis = 0>(cache, x)
+                start = Constant<value_ints = [-4]>()  end = Constant<value_ints = [9999]>()
+                grown = Slice(y, start, end)
+            }""",
+            [(3, 2), (4, 2), (5, 2)],
+        ),
+        (
+            """g (float[b, n] x, float[b, past] cache) => (y, grown) {
+                y = Concat<axis = 1>(cache, x)  grown = Neg(x)
+            }""",
+            [(1, 1), (1, 2), (2, 2)],
+        ),
+    ],
+    ids=["window", "last chunk"],
+)
+def test_state_starts_empty_even_if_it_comes_out_as_long_as_the_batch(text, shapes):
+    with load_on("reference", from_text(text), state=GROWING) as model:
+        for shape in shapes:
+            model.reset_state()
+            np.testing.assert_equal(model.run(signs(*shape))["y"], signs(*shape))
+
+
+def test_state_with_an_unnamed_batch_follows_it():
+    source = from_text("g (float[?, ?] x, float[?, 1] h) => (y, g) { g = Neg(h)  y = Add(h, x) }")
+    with load_on("reference", source, state={"h": "g"}) as model:
+        np.testing.assert_equal(model.run(signs(3, 2))["y"], signs(3, 2))
+
+
 def test_two_states_may_swap_and_one_may_be_an_input():
     source = from_text("""
         g (float[256] x, float[256] a, float[256] b) => (y, next_a, next_b) {
