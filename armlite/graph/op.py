@@ -51,6 +51,11 @@ class Op:
         """It changes a state, so it must run even if nothing reads its outputs."""
         return False
 
+    @property
+    def _subgraphs(self) -> Sequence[Any]:
+        """The graphs of a branch or a loop."""
+        return ()
+
     def _counted_axes(self, output: TensorInfo) -> Sequence[int]:
         """Those of a data-dependent output on which the data may decide the size."""
         return range(output.rank)

@@ -86,7 +86,13 @@ def _owners(graph: Graph, owners: Sequence[Origin]) -> list[tuple[str, list[str]
 
 
 def _require_layers(names: Collection[str], network: Network, action: str) -> None:
-    known = {layer.name for layer in network.layers}
+    known, waiting, seen = set[str](), list(network.layers), set[Graph]()
+    while waiting:
+        layer = waiting.pop()
+        known.add(layer.name)
+        for graph in set(layer.op._subgraphs) - seen:
+            seen.add(graph)
+            waiting += graph.layers
     for name in names:
         require(
             isinstance(name, str) and name in known,

@@ -167,6 +167,18 @@ def test_a_plugin_behind_a_backend_with_run_time_sizes_sees_whole_numbers():
             assert (n,) in seen
 
 
+@pytest.mark.parametrize(
+    ("source", "inner", "others"),
+    [(BRANCH, "flip", {"c": False}), (loop(4, 2), "step", {}), (loop(4, 40), "step", {})],
+    ids=["branch", "short loop", "long loop"],
+)
+def test_a_layer_inside_a_branch_or_a_loop_is_pinned_by_its_name(source, inner, others):
+    keywords = {"backends": ["reference", "plain"], "pin": {inner: "plain"}}
+    with armlite.load(source, plugins=[plain(Backend, set())], **keywords) as model:
+        model.run({"x": signs(4), **others})
+        assert {r.layer for r in model.placement if r.backend == "plain"} == {inner}
+
+
 @pytest.mark.parametrize("make", [lambda: plain(Backend, set()), lambda: Private])
 def test_state_grows_on_a_plugin_that_asks_for_nothing(make):
     plugin, x = make(), signs(1, 1, 256)

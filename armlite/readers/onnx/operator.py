@@ -77,6 +77,10 @@ class OnnxOperator(Composite):
     def _graphs(self) -> dict[str, Graph]:
         return {k: v.graph(self.captured) for k, v in self.attributes if isinstance(v, Body)}
 
+    @property
+    def _subgraphs(self) -> Sequence[Graph]:
+        return list(self._graphs.values())
+
     def expand(self, emitter: Expansion, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         if self.by_function:
             from armlite.readers.onnx.parser import definition  # It imports this module.

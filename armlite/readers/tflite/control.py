@@ -32,8 +32,12 @@ class If(Composite):
         return len(self.then_graph.outputs)
 
     @property
+    def _subgraphs(self) -> Sequence[Graph]:
+        return self.then_graph, self.else_graph
+
+    @property
     def _has_effects(self) -> bool:
-        return _any_effects(self.then_graph, self.else_graph)
+        return _any_effects(*self._subgraphs)
 
     def expand(self, emitter: Expansion, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         graphs = self.else_graph, self.then_graph
@@ -56,8 +60,12 @@ class While(Composite):
         return len(self.body.outputs)
 
     @property
+    def _subgraphs(self) -> Sequence[Graph]:
+        return self.test, self.body
+
+    @property
     def _has_effects(self) -> bool:
-        return _any_effects(self.test, self.body)
+        return _any_effects(*self._subgraphs)
 
     @cached_property
     def _pass(self) -> Graph:
