@@ -1,5 +1,8 @@
 """What the readers' translators write layers with."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from armlite.graph.composite import Expansion
 from armlite.graph.limits import NUMBER_BYTES
 from armlite.graph.tensor import Array, Tensor
@@ -19,6 +22,9 @@ class Builder(LayerWriter):
     def known(self, x: Tensor) -> Array:
         """The values of a tensor that become an attribute. Other values take another compile."""
         return self.sizes(x).astype(x.info.dtype, copy=False)
+
+    def full(self, shape: Sequence[int], value: Any, dtype: Any) -> Tensor:
+        return self.broadcast(self.constant(value, dtype), shape)
 
     def guard(self, faults: Tensor, message: str) -> None:
         """Make a run fail with `message` when any of `faults` is true."""

@@ -67,6 +67,8 @@ def local_response(
     build: Builder, x: Tensor, reach: tuple[int, int], bias: float, alpha: float, beta: float
 ) -> Tensor:
     """`x / (bias + alpha * s) ** beta`, where s sums squares within `reach` on the last axis."""
+    if not x.info.size:
+        return x
     channels = x.info.shape[-1]
     reach = (min(reach[0], channels), min(reach[1], channels))
     size = sum(reach) + 1

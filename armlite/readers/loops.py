@@ -64,7 +64,8 @@ def recur(
     `key` tells the cells of one operator apart.
     """
     length = inputs[0].info.shape[0]
-    require(length, "its sequence is empty")
+    if not length:
+        return build.full((0, *states[0].info.shape), 0, states[0].info.dtype), states
     if not isinstance(length, Size) and length <= _MOST_UNROLLED_STEPS:
         return _unrolled(build, make_step(build.emitter, *parameters), inputs, states, reverse)
     if not isinstance(length, Size):
@@ -80,7 +81,8 @@ def recur(
         reverse=reverse,
     )
     kept, name = _graphs.setdefault(source, {}), build.emitter.origin.name
-    graphs = {n: kept.setdefault((key, name, n), cell(count=n).graph(name)) for n in _CHUNKS}
+    key = key, name, len(inputs)  # At another length, the same operator may need a mask as well.
+    graphs = {n: kept.setdefault((key, n), cell(count=n).graph(name)) for n in _CHUNKS}
     size = None if isinstance(length, Size) else int(length)
     effect = partial(_in_chunks, graphs, len(inputs), len(states), reverse, size)
     outputs, *last = build.emitter.effect(effect, [*inputs, *states, *given])

@@ -7,7 +7,7 @@ import armlite
 from armlite import ArmliteError
 from armlite.testing.comparison import assert_close
 from support.compiles import no_compile
-from support.litert import ModelWriter, litert_runner, run_litert
+from support.litert import Encoding, ModelWriter, litert_runner, run_litert
 from support.networks import load_on
 from support.tflite_cases import CASES, detection, recurrent
 
@@ -85,6 +85,50 @@ def test_long_lstm_goes_on_from_its_last_state(kind, on, monkeypatch):
             for _ in range(2):
                 assert_close(model.run(m.feeds), oracle(m.feeds))
             model.reset_state()
+
+
+@pytest.mark.parametrize("kind", ["LSTM-float-everything", "LSTM-integer-plain"])
+def test_lstm_of_no_steps_keeps_its_state(kind):
+    data, feeds = opened(f"UNIDIRECTIONAL_SEQUENCE_{kind}", recurrent.LENGTH)
+    oracle = litert_runner(data, xnnpack=False)
+    with load_on("reference", data) as model:
+        for _ in range(2):
+            assert_near(model.run(feeds(recurrent.LENGTH)), oracle(feeds(recurrent.LENGTH)), 0)
+            assert [y.size for y in model.run(feeds(0)).values()] == [0]
+
+
+@pytest.mark.parametrize("on", BACKENDS)
+@pytest.mark.parametrize(
+    ("code", "dtype"),
+    [
+        ("MEAN", "float32"),
+        ("REDUCE_ALL", "bool"),
+        ("REDUCE_ANY", "bool"),
+        ("REDUCE_MAX", "float32"),
+        ("REDUCE_MAX", Encoding("int8", 0.1, 3)),
+        ("REDUCE_MIN", "int32"),
+    ],
+    ids=str,
+)
+def test_reduction_of_no_elements(code, dtype, on):
+    m = ModelWriter()
+    m.add(
+        code,
+        [m.input(3, 2, dtype=dtype, signature=[-1, 2]), m.constant([0])],
+        "Reducer",
+        dtype=dtype,
+    )
+    feeds = {name: x[:0] for name, x in m.feeds.items()}
+    with load_on(on, m.to_bytes()) as model:
+        np.testing.assert_equal(model.run(feeds), run_litert(m.to_bytes(), feeds, xnnpack=False))
+
+
+def test_quantized_mean_of_no_elements_is_zero():
+    """LiteRT gives the stored value 0, whatever that stands for."""
+    m, dtype = ModelWriter(), Encoding("int8", 0.1, 3)
+    m.add("MEAN", [m.input(0, 2, dtype=dtype), m.constant([0])], "Reducer", dtype=dtype)
+    with load_on("reference", m.to_bytes()) as model:
+        assert [y.tolist() for y in model.run(m.feeds).values()] == [[3, 3]]
 
 
 def image(m):

@@ -118,9 +118,6 @@ class Node(Builder):
         """A vector, shaped to broadcast along `axis` of a tensor of `rank`."""
         return self.reshape(x, [x.info.size if i == axis else 1 for i in range(rank)])
 
-    def full(self, shape: Sequence[int], value: Any, dtype: Any) -> Tensor:
-        return self.broadcast(self.constant(value, dtype), shape)
-
     def widened(self, x: Tensor) -> Tensor:
         """`x` in at least float32, for sums and squares that float16 cannot hold."""
         return self.cast(x, np.promote_types(x.info.dtype, np.float32))

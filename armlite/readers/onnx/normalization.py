@@ -11,9 +11,10 @@ from armlite.readers.onnx.node import Node, Translator
 
 def _moments(node: Node, x: Tensor, axes: tuple[int, ...]) -> tuple[Tensor, Tensor, Tensor]:
     """`x` less its mean, the mean, and the variance."""
-    mean = node.reduce("mean", x, axes)
+    kind = "mean" if all(x.info.shape[axis] for axis in axes) else "sum"  # Then x is empty.
+    mean = node.reduce(kind, x, axes)
     centred = node.binary("sub", x, mean)
-    return centred, mean, node.reduce("mean", node.unary("square", centred), axes)
+    return centred, mean, node.reduce(kind, node.unary("square", centred), axes)
 
 
 def _inverse_root(node: Node, variance: Tensor) -> Tensor:

@@ -180,7 +180,7 @@ def _is_plain_lstm(node: Node, kind: _Kind, length: int) -> bool:
         and tuple(names) in (kind.activations, kind.activations * 2)
         and node.attribute("clip") is None
         and not (node.flag("input_forget") or node.optional(7))
-        and length <= MOST_STEPS
+        and 0 < length <= MOST_STEPS
     )
 
 
@@ -237,7 +237,9 @@ def _recurrent(kind: _Kind, node: Node) -> list[Tensor]:
             reverse=reverse,
             key=index,
         )
-        if active is not None:  # Past its length a sequence keeps its state, and gives 0.
+        if not length:  # As for a sequence whose given length is 0.
+            last = [node.full(state.info.shape, 0, state.info.dtype) for state in last]
+        elif active is not None:  # Past its length a sequence keeps its state, and gives 0.
             begun = node.without_axis(node.slice(active, 0, 0, 1), 0)
             y, last = node.select(active, y, 0), [node.select(begun, state, 0) for state in last]
         results.append([y, *last])

@@ -76,7 +76,7 @@ def _is_plain(node: Node, x: Tensor) -> bool:
         and node.input(OUTPUT.weights).info.dtype.kind == "f"
         and len(node.shape(OUTPUT.recurrent)) == 2
         and node.option("FusedActivationFunction") == _TANH
-        and x.info.shape[0] <= MOST_STEPS
+        and 0 < x.info.shape[0] <= MOST_STEPS
     )
 
 

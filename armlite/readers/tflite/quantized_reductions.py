@@ -15,9 +15,10 @@ from armlite.readers.tflite.quantization import IntegerForm, centred, rescale, w
 def _total(kind: str) -> IntegerForm:
     def translate(node: Node) -> Tensor | None:
         x, op = node.input(0), reductions.reduction(node, kind)
-        if reductions.reduced_count(op, x) << 8 * x.info.dtype.itemsize > 2**31:
+        count = reductions.reduced_count(op, x)
+        if count << 8 * x.info.dtype.itemsize > 2**31:
             return None
-        return whole(node, op, [0])
+        return whole(node, op if count else reductions.reduction(node, "sum"), [0])
 
     return translate
 

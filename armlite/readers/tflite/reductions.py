@@ -23,14 +23,33 @@ def reduced_count(op: ops.Reduce, x: Tensor) -> int:
     return math.prod(x.info.shape[axis] for axis in op.reduced_axes(x.info.rank))
 
 
+def _of_nothing(kind: str, dtype: np.dtype[Any]) -> Any:
+    """What LiteRT gives for no elements."""
+    if kind == "mean":
+        return np.nan
+    if dtype.kind == "b":
+        return kind == "min"
+    limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
+    return limits.min if kind == "max" else limits.max
+
+
+def _reduced(kind: Any, node: Node) -> Tensor:
+    x, op = node.input(0), reduction(node, kind)
+    if kind in ("sum", "prod") or reduced_count(op, x):
+        return node.add(op, x)
+    axes, sizes = op.reduced_axes(x.info.rank), enumerate(x.info.shape)
+    shape = [1 if i in axes else n for i, n in sizes if op.keep_dims or i not in axes]
+    return node.full(shape, _of_nothing(kind, x.info.dtype), x.info.dtype)
+
+
 def _reduce(kind: Any) -> Translator:
-    return lambda node: node.add(reduction(node, kind), node.input(0))
+    return lambda node: _reduced(kind, node)
 
 
 def _mean(node: Node) -> Tensor:
     x = node.input(0)
     if x.info.dtype.kind == "f":
-        return node.add(reduction(node, "mean"), x)
+        return _reduced("mean", node)
     op = reduction(node, "sum", np.int64)
     return node.cast(node.binary("div", node.add(op, x), reduced_count(op, x)), x.info.dtype)
 

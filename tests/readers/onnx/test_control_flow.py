@@ -117,6 +117,28 @@ def test_recurrent_layer_of_any_length(op_type, gates):
     check_runs(model, [{"in0": noise(n, 2, 3), "in4": np.int32([n, n // 2 + 1])} for n in lengths])
 
 
+def test_fixed_sequence_length_that_only_some_inputs_reach():
+    weights = noise(1, 2, 3), noise(1, 2, 2) / 2
+    model, _ = one_node("RNN", noise(1, 1, 3), *weights, None, np.int32([70]), hidden_size=2)
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "time"
+    check_runs(model, [{"in0": noise(n, 1, 3)} for n in (70, 80, 70)])
+
+
+@pytest.mark.parametrize(("op_type", "gates"), [("LSTM", 4), ("GRU", 3), ("RNN", 1)])
+def test_recurrent_layer_of_no_steps_gives_zeros(op_type, gates):
+    """As ONNX Runtime's LSTM does. Its GRU aborts."""
+    weights = noise(1, 4 * gates, 3), noise(1, 4 * gates, 4), None, None, noise(1, 2, 4)
+    y, last = run(*one_node(op_type, noise(0, 2, 3), *weights, hidden_size=4, outputs=2))
+    assert y.shape == (0, 1, 2, 4)
+    assert last.tolist() == [[[0] * 4] * 2]
+
+
+@pytest.mark.parametrize("node", ["LRN<size = 3>", "MeanVarianceNormalization"])
+def test_normalization_of_an_empty_batch(node):
+    model = from_text(f"g (float[n, 3, 2, 2] x) => (y) {{ y = {node}(x) }}")
+    check_runs(model, [{"x": noise(n, 3, 2, 2)} for n in (2, 0)])
+
+
 def test_long_lstm_of_a_fixed_length(backend):
     weights = noise(1, 16, 3) / 2, noise(1, 16, 4) / 4
     model, feeds = one_node("LSTM", noise(80, 1, 3), *weights, hidden_size=4, outputs=3)
