@@ -40,8 +40,8 @@ def assert_close(
         assert (got.shape, got.dtype) == (want.shape, want.dtype), (
             f"{subject}: {got.dtype}{list(got.shape)}, not {want.dtype}{list(want.shape)}"
         )
-        if want.dtype.kind in "iu" and tolerance.steps:
-            np.testing.assert_allclose(got, want, rtol=0, atol=tolerance.steps, err_msg=subject)
+        if want.dtype.kind in "iu":
+            _assert_within_steps(got, want, tolerance.steps, subject)
             continue
         if want.dtype.kind != "f":
             np.testing.assert_array_equal(got, want, err_msg=subject)
@@ -50,6 +50,18 @@ def assert_close(
         relative = max(tolerance.relative, 2e-3 if want.dtype == np.float16 else 0)
         limit = relative * largest + tolerance.absolute
         np.testing.assert_allclose(got, want, rtol=0, atol=limit, err_msg=subject)
+
+
+def _assert_within_steps(got: Array, want: Array, steps: int, subject: str) -> None:
+    # A difference can wrap in a signed type, and is right again as an unsigned one.
+    gaps = (np.maximum(got, want).ravel() - np.minimum(got, want).ravel()).view(f"u{want.itemsize}")
+    if (largest := int(gaps.max(initial=0))) > steps:
+        at = tuple(map(int, np.unravel_index(gaps.argmax(), want.shape)))
+        raise AssertionError(
+            f"{subject}: it is up to {largest} step(s) off, and the tolerance is {steps}. "
+            f"{np.count_nonzero(gaps > steps)} of {gaps.size} values are beyond that; "
+            f"the worst, at {list(at)}, is {got[at]} and should be {want[at]}"
+        )
 
 
 def assert_close_in_float16(actual: Mapping[str, Array], expected: Mapping[str, Array]) -> None:

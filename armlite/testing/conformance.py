@@ -6,12 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any, ClassVar
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import armlite
-from armlite.backend import Backend
+from armlite.backend import Backend, Refusal, TooLarge, ViewContext
+from armlite.backend.inspection import overrides
 from armlite.backend.views import PreCompiled
 from armlite.errors import require
 from armlite.graph.tensor import Array
@@ -56,6 +58,15 @@ def _built(case: _AnyCase) -> tuple[armlite.Network, list[dict[str, Array]]]:
     return case.build() if isinstance(case, Case) else case._build()
 
 
+def _operators_on(backend: str, optimized: armlite.OptimizedNetwork) -> Iterator[str]:
+    """As the backend was given them: a QDQ pattern that it took whole is one."""
+    for state in optimized._build.known:
+        for op in (
+            layer.op for layer in state.graph.layers if state.backends.get(layer) == backend
+        ):
+            yield from (x.name for x in (op.replaced if isinstance(op, PreCompiled) else [op]))
+
+
 class Conformance:
     """Subclass it in a test module, under a name that starts with `Test`, and set `backend`.
 
@@ -69,6 +80,11 @@ class Conformance:
     own_cases: ClassVar[Sequence[NetworkCase]] = ()
     case_tolerances: ClassVar[Mapping[str, Tolerance]] = {}
     """By a case's name, or a pattern such as "int8-*-qdq". The first that matches holds."""
+    firm_refusals: ClassVar[Sequence[str]] = ()
+    """Reasons of `check_partition`, or patterns of them, that are limits of the hardware.
+
+    The kit waives any other `Refusal` from that hook, since its cases are too small to pay.
+    """
 
     _tally: ClassVar[Tally]
 
@@ -230,14 +246,16 @@ class Conformance:
         trial = self._run_case(runtime, case)
         if hostile is not None:
             guarded, allocator = hostile
-            with guarded.load(self._optimize(guarded, trial.network), planner="separate") as model:
+            optimized = self._optimize(guarded, trial.network, waive=isinstance(case, Case))
+            with guarded.load(optimized, planner="separate") as model:
                 trial.check(model)
                 assert allocator.guards_are_intact, "a workload wrote outside its tensors"
 
     def _run_case(self, runtime: armlite.Runtime, case: _AnyCase) -> _Trial:
         network, feeds = _built(case)
-        optimized, backend = self._optimize(runtime, network), self._id()
-        taken = [record.op for record in optimized.placement if record.backend == backend]
+        optimized = self._optimize(runtime, network, waive=isinstance(case, Case))
+        backend = self._id()
+        taken = list(_operators_on(backend, optimized))
         reasons = [r.refusals[backend] for r in optimized.placement if r.backend != backend]
         # Under API 1.0, a pattern can only be had by taking its parts and failing the strays.
         if self._is_current(runtime) or case not in _QUANTIZED:
@@ -290,6 +308,11 @@ class Conformance:
             and all(isinstance(case, NetworkCase) for case in cls.own_cases),
             "own_cases must be a list of armlite.testing.NetworkCase",
         )
+        require(
+            isinstance(cls.firm_refusals, list | tuple)
+            and all(isinstance(pattern, str) for pattern in cls.firm_refusals),
+            "firm_refusals must be a list of strings",
+        )
         require(isinstance(cls.case_tolerances, Mapping), "case_tolerances must be a dict")
         cases: list[_AnyCase] = [*OPERATOR_CASES, *GRAPH_CASES, *_QUANTIZED, *cls.own_cases]
         for pattern, tolerance in cls.case_tolerances.items():
@@ -324,9 +347,27 @@ class Conformance:
 
     @classmethod
     def _optimize(
-        cls, runtime: armlite.Runtime, network: armlite.Network
+        cls, runtime: armlite.Runtime, network: armlite.Network, *, waive: bool = True
     ) -> armlite.OptimizedNetwork:
-        return runtime.optimize(network, backends=[cls._id(), "reference"])
+        backend, backends = runtime._backends.require(cls._id()), [cls._id(), "reference"]
+        if not (waive and cls._is_current(runtime) and overrides(backend, "check_partition")):
+            return runtime.optimize(network, backends=backends)
+        check_partition = backend.check_partition
+
+        def lenient(context: ViewContext) -> Refusal | TooLarge | None:
+            answer = check_partition(context)
+            # A malformed refusal is left for the core to report.
+            if not (
+                isinstance(answer, Refusal) and answer.reason and isinstance(answer.reason, str)
+            ):
+                return answer
+            if any(fnmatchcase(answer.reason, pattern) for pattern in cls.firm_refusals):
+                return answer
+            cls._tally.waived[answer.reason] = None
+            return None
+
+        with mock.patch.object(backend, "check_partition", lenient):
+            return runtime.optimize(network, backends=backends)
 
     @classmethod
     def _upstream(cls, host_allocator: Any) -> Any:

@@ -7,6 +7,8 @@ from typing import Any
 
 import pytest
 
+from armlite.errors import abridged
+
 _PLUGIN = "armlite-conformance"
 _CASE_TESTS = ("test_operator", "test_quantized", "test_fusion_and_memory_reuse", "test_own_case")
 _VERDICTS = ("passed on the device", "passed with a part on the device", "failed", "declined")
@@ -21,6 +23,8 @@ class Tally:
     layers: Counter[str] = field(default_factory=Counter)
     """Those that the backend ran, by operator."""
     loosened: int = 0
+    waived: dict[str, None] = field(default_factory=dict)
+    """The reasons of `check_partition` that the kit overruled."""
     sample: str = ""
     is_partial: bool = False
     """Of the case that is running: it was right, with some layers on the reference backend."""
@@ -40,6 +44,9 @@ class Tally:
         ]
         if self.loosened:
             lines.append(f"  {self.loosened} case(s) had a tolerance from the class")
+        if self.waived:
+            reasons = abridged(list(map(repr, self.waived)), 3)
+            lines.append(f"  waived in check_partition, as not in firm_refusals: {reasons}")
         if self.sample:
             lines.append(f"  the rules were tried on {self.sample}, wholly on the device")
         return lines

@@ -1,10 +1,12 @@
 """The kit on a backend that takes only whole int8 operators."""
 
+import numpy as np
 import pytest
 from armlite_npu import NpuBackend
 
 import armlite
 from armlite.testing import Conformance, NetworkCase, Tolerance
+from armlite.testing.comparison import assert_close
 from support.npu_faults import plant
 
 
@@ -47,12 +49,20 @@ class TestOwn(Conformance):
         by_hand("loose-far", [4, -4, 127]),
     ]
     case_tolerances = {"loose-*": Tolerance(steps=1)}
+
+class TestChoosy(Conformance):
+    backend = NpuBackend
+    backend_options = {"least": 2}
+    own_cases = [NetworkCase("one layer", doubling())]
+
+class TestFirm(TestChoosy):
+    firm_refusals = ["too little work*"]
 """
 
 
-def run(pytester, *tests):
+def run(pytester, *tests, of="TestOwn"):
     path = pytester.makepyfile(MODULE)
-    chosen = (f"{path}::TestOwn::{test}" for test in tests)
+    chosen = (f"{path}::{of}::{test}" for test in tests)
     return pytester.runpytest_inprocess(*chosen, "-v", "--tb=line", "-p", "no:cacheprovider")
 
 
@@ -99,6 +109,31 @@ def test_own_cases_and_tolerances(pytester):
     )
 
 
+def test_cases_run_although_they_are_too_small_to_pay(pytester, monkeypatch):
+    cases = [f"test_quantized[int8-conv-padding-{form}]" for form in ("qdq", "fixed_point")]
+    result = run(pytester, *cases, "test_own_case", of="TestChoosy")
+    result.assert_outcomes(passed=2, failed=1)  # An own case is placed as a user's would be.
+    result.stdout.fnmatch_lines(["*device: 2 QuantizedConv2d", "  waived*'too little work*"])
+    plant(monkeypatch, "padding ignores the zero point")
+    run(pytester, *cases, of="TestChoosy").assert_outcomes(failed=2)
+    run(pytester, *cases, of="TestFirm").assert_outcomes(skipped=2)
+
+
+def test_partition_that_is_too_large_stays_declined(pytester, monkeypatch):
+    monkeypatch.setattr("armlite_npu.compiler.sram_needed", lambda view: 2**30)
+    result = run(pytester, "test_quantized[int8-conv-padding-qdq]", of="TestChoosy")
+    result.assert_outcomes(skipped=1)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int64])
+def test_wrong_integers_are_reported_in_steps(dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    got, want = np.array([[1, low, 5]], dtype), np.array([[2, high, 7]], dtype)
+    message = rf"up to {high - low} step.* tolerance is 1\. 2 of 3 .* at \[0, 1\], is {low} and"
+    with pytest.raises(AssertionError, match=message):
+        assert_close({"y": got}, {"y": want}, Tolerance(steps=1))
+
+
 def test_run_in_which_nothing_reaches_the_device_fails(pytester):
     result = run(pytester, "test_operator[Softmax-beta]")
     assert result.ret == pytest.ExitCode.TESTS_FAILED
@@ -111,6 +146,7 @@ def test_run_in_which_nothing_reaches_the_device_fails(pytester):
         (lambda: {"case_tolerances": {"int9-*": Tolerance(steps=1)}}, "matches no case"),
         (lambda: {"case_tolerances": {"*": 1}}, "must be a Tolerance"),
         (lambda: {"own_cases": [armlite.Network()]}, "list of armlite.testing.NetworkCase"),
+        (lambda: {"firm_refusals": "*"}, "a list of strings"),
         (lambda: Tolerance(steps=-1), "a number from 0 up"),
         (lambda: NetworkCase("a", armlite.Network(), inputs=[1]), "dict of arrays"),
     ],
