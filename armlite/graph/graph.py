@@ -108,7 +108,10 @@ class Layer:
         return self._origins[0].name
 
     def __str__(self) -> str:
-        return " + ".join(map(str, self._origins))
+        origins = self._origins
+        if len(origins) > 3:  # A whole program's names would bury the cause of an error.
+            return f"{origins[0]} ... {origins[-1]} ({len(origins)} layers)"
+        return " + ".join(map(str, origins))
 
     def __repr__(self) -> str:
         return f"<Layer {self}>"

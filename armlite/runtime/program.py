@@ -48,7 +48,10 @@ def _named(layer: Layer | None, given: Sequence[str]) -> tuple[str, ...]:
     require(not isinstance(given, str), f"an event's layers must be a list, not {given!r}")
     names = {source.name: source._source_name for source in layer.sources} if layer else {}
     for name in given:
-        require(name in names, f"an event has the layer {name!r}, which is not in layer.sources")
+        require(
+            isinstance(name, str) and name in names,
+            f"an event's layers must be names from [s.name for s in layer.sources], not {name!r}",
+        )
     return tuple(dict.fromkeys(names[name] for name in given or names))
 
 
