@@ -23,6 +23,12 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         metavar="ERROR",
         help="the relative RMS error that a tensor may have (1e-4, or 0.02 for float16)",
     )
+    parser.add_argument(
+        "--steps",
+        type=int,
+        metavar="N",
+        help="check each layer on the inputs that it really got, and let its integers be N off",
+    )
     flags.add_json(parser)
 
 
@@ -32,6 +38,7 @@ def execute(options: argparse.Namespace) -> None:
         feeding.feed(options),
         against=options.against,
         tolerance=options.tolerance,
+        steps=options.steps,
         **flags.load_keywords(options, options.backends),
     )
     output.show(options, report)

@@ -9,7 +9,7 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from rich.console import RenderableType
@@ -67,6 +67,7 @@ class Comparison(Report):
     """The first to have a NaN or an infinity that the trusted tensor has not."""
     moved: tuple[Move, ...] = ()
     """The layers that went to another backend when their fused group was taken apart."""
+    steps: int | None = None
 
     def __bool__(self) -> bool:
         return self.first_divergence is None
@@ -78,7 +79,8 @@ class Comparison(Report):
         first = self.first_divergence
         if first is None:
             checked = text.count(len(self.tensors), "tensor")
-            return f"{checked} and the outputs are within the tolerance of {self.tolerance:g}"
+            each = "" if self.steps is None else f", or {text.count(self.steps, 'step')} a layer"
+            return f"{checked} and the outputs are within the tolerance of {self.tolerance:g}{each}"
         return f"the first to diverge is {_culprit(first)}: {first.fault}"
 
     def _blocks(self) -> Iterator[RenderableType]:
@@ -106,13 +108,21 @@ def compare(
     *,
     against: Sequence[str] = ("reference",),
     tolerance: float | None = None,
+    steps: int | None = None,
     **keywords: Any,
 ) -> Comparison:
     """Check every tensor against the backends `against`, in float32. Takes the keywords of `load`.
 
     `tolerance` is the relative RMS error that a tensor may have: 1e-4, or 0.02 under float16.
     Without it, a quantized operator that a backend runs whole must be exact.
+
+    With `steps`, each trusted layer gets the inputs that the checked one got, so that errors do not
+    add up, and an integer may be off by that much. It is for hardware that rounds in its own way.
     """
+    require(
+        steps is None or (isinstance(steps, int | np.integer) and steps >= 0),
+        f"steps must be a whole number from 0 up, not {steps!r}",
+    )
     require(
         tolerance is None or (isinstance(tolerance, int | float) and 0 <= tolerance < math.inf),
         f"the tolerance must be a number from 0 up, not {tolerance!r}",
@@ -123,7 +133,9 @@ def compare(
     )
     network = layers_of(source, "compare", keywords)
     with opened(network, inputs, keywords) as subject:
-        result = replace(_compare(subject, network, against, tolerance), model=name_of(source))
+        result = replace(
+            _compare(subject, network, against, tolerance, steps), model=name_of(source)
+        )
         usual, first = subject.model._build.known, result.first_divergence
         # Later layers can round a wrong step away, so these are always looked into.
         programs = [
@@ -132,6 +144,7 @@ def compare(
             for layer in made.state.graph.layers
             if _quantized_operators(layer) > 1
         ]
+        joined = _whole_and_tapped(subject) if programs and steps is not None else None
     fused = first.layers if first and len(first.layers) > 1 else ()
     if not (fused or programs):
         return result
@@ -141,7 +154,16 @@ def compare(
         result = replace(result, moved=moves(usual, subject.model._build.known))
         if not _differs(subject, against):
             return result
-        second = _compare(subject, apart, against, tolerance)
+        second = _compare(subject, apart, against, tolerance, steps)
+        if joined:
+            # Steps add up inside a program, so it is held to its own layers, run one by one.
+            faults = _faults_of_joining(joined, _whole_and_tapped(subject), second.tolerance)
+            return replace(
+                second,
+                model=result.model,
+                moved=result.moved,
+                first_divergence=second.first_divergence or next(faults, None),
+            )
     closer = second.first_divergence
     if first and not (closer and closer.layers):
         return result
@@ -170,7 +192,11 @@ def _comes_after(closer: Difference | None, first: Difference, report: Compariso
 
 
 def _compare(
-    subject: Subject, network: Network, against: Sequence[str], tolerance: float | None
+    subject: Subject,
+    network: Network,
+    against: Sequence[str],
+    tolerance: float | None,
+    steps: int | None,
 ) -> Comparison:
     is_strict = tolerance is None
     if tolerance is None:
@@ -194,13 +220,22 @@ def _compare(
         )
         # Whole runs come first, or what the steps leave in memory could hide a fault of theirs.
         got, expected = (side.model.run(subject.inputs) for side in (subject, trusted))
-        tensors = _differences(_tapped(subject)[0], *_tapped(trusted), tolerance, is_strict)
+        taps = _tapped(subject).taps
+        twins = _tapped(trusted, follow=() if steps is None else taps)
+        tensors = _differences(taps, twins, tolerance, is_strict, steps)
         outputs = tuple(_difference(name, got[name], expected[name], tolerance) for name in got)
+        if steps is not None:
+            # The figures stay those from end to end, where steps add up through no one's fault.
+            judged = (
+                _judged(name, got[name], twins.outputs[name], tolerance, steps) for name in got
+            )
+            outputs = tuple(replace(a, fault=b.fault) for a, b in zip(outputs, judged, strict=True))
         return Comparison(
             model=subject.name,
             devices=subject.devices,
             against=trusted.devices,
             tolerance=tolerance,
+            steps=None if steps is None else int(steps),
             tensors=tensors,
             outputs=outputs,
             first_divergence=next((d for d in (*tensors, *outputs) if d.fault), None),
@@ -231,9 +266,38 @@ class _Tap:
         return self.tensor.name, self.values.shape
 
 
-def _tapped(subject: Subject) -> tuple[list[_Tap], dict[Tensor, Layer]]:
-    """Every tensor that reaches memory, in running order, and the layer that makes each tensor."""
-    taps, graphs = [], set[Graph]()
+class _Run(NamedTuple):
+    taps: list[_Tap]
+    """Every tensor that reaches memory, in running order."""
+    producers: dict[Tensor, Layer]
+    outputs: dict[str, Array]
+
+
+class _Twins:
+    """Finds each tap of a run once, from a tap of another run.
+
+    Both runs have been through the same rewrites, so their tensors have the same names.
+    """
+
+    def __init__(self, taps: Sequence[_Tap]) -> None:
+        self._waiting: dict[object, deque[_Tap]] = defaultdict(deque)
+        for tap in taps:
+            self._waiting[tap.key].append(tap)
+
+    def pop(self, tap: _Tap) -> _Tap | None:
+        origins, waiting = set(tap.layer._origins), self._waiting[tap.key]
+        for index, twin in enumerate(waiting):
+            if not origins.isdisjoint(twin.layer._origins):
+                del waiting[index]
+                return twin
+        return None
+
+
+def _tapped(subject: Subject, follow: Sequence[_Tap] = ()) -> _Run:
+    """Once a tensor has been read, it gets the values of its twin in `follow`, if it has one."""
+    taps, graphs, leaders = [], set[Graph](), _Twins(follow)
+    if follow:  # A reshaped input may lie in the caller's own array.
+        subject = replace(subject, inputs=copy.deepcopy(subject.inputs))
 
     def visit(program: Program, step: Step, events: object) -> None:
         graphs.update(made.state.graph for made in subject.model._compiled)
@@ -253,47 +317,81 @@ def _tapped(subject: Subject) -> tuple[list[_Tap], dict[Tensor, Layer]]:
                 continue
             program.wait()
             taps.append(_Tap(slot.tensor, step.layer, step.backend, values))
+            leader = leaders.pop(taps[-1])
+            if leader and not np.array_equal(leader.values, values):
+                given = leader.values.astype(values.dtype)
+                handle.write(given)
+                program.wait()
 
     subject.model.reset_state()
-    subject.run_stepwise(visit)
-    return taps, {tensor: x for graph in graphs for tensor, x in graph.producers.items()}
+    outputs = subject.run_stepwise(visit)
+    return _Run(taps, {t: x for graph in graphs for t, x in graph.producers.items()}, outputs)
+
+
+def _whole_and_tapped(subject: Subject) -> _Run:
+    """With the outputs of a run that is not interrupted."""
+    subject.model.reset_state()
+    outputs = subject.model.run(subject.inputs)
+    return _tapped(subject)._replace(outputs=outputs)
+
+
+def _faults_of_joining(joined: _Run, apart: _Run, tolerance: float) -> Iterator[Difference]:
+    outputs = (_judged(n, y, apart.outputs[n], tolerance, 0) for n, y in joined.outputs.items())
+    for d in (*_differences(joined.taps, apart, tolerance, False, 0), *outputs):
+        if d.fault:
+            yield replace(d, fault=f"against the same layers run one by one, {d.fault}")
+
+
+def _judged(name: str, got: Array, want: Array, tolerance: float, steps: int | None) -> Difference:
+    """With `steps`, integers are held to those in place of the tolerance."""
+    found = _difference(name, got, want, tolerance)
+    if steps is None or want.dtype.kind not in "iu" or got.shape != want.shape:
+        return found
+    fault = f"it is up to {found.max_error:.0f} step(s) off, and the tolerance is {steps}"
+    return replace(found, fault=fault if found.max_error > steps else None)
+
+
+def _inner_tensors(producers: Mapping[Tensor, Layer]) -> set[Tensor]:
+    """Those that only other parts of the same source layer read."""
+    inner: dict[Tensor, bool] = {}
+    for reader in producers.values():
+        for tensor in filter(producers.__contains__, reader.inputs):
+            is_part = {*reader._origins} <= {*producers[tensor]._origins}
+            inner[tensor] = is_part and inner.get(tensor, True)
+    return {tensor for tensor, is_inner in inner.items() if is_inner}
 
 
 def _differences(
     taps: Sequence[_Tap],
-    trusted: Sequence[_Tap],
-    producers: Mapping[Tensor, Layer],
+    trusted: _Run,
     tolerance: float,
     is_strict: bool,
+    steps: int | None,
 ) -> tuple[Difference, ...]:
-    """Both sides have been through the same rewrites, so their tensors have the same names.
-
-    Of a loop's passes, a tensor has the first that diverges, or else the worst. If `is_strict`,
+    """Of a loop's passes, a tensor has the first that diverges, or else the worst. If `is_strict`,
     a whole quantized operator has no tolerance while all integers before it have been exact.
     """
-    waiting: dict[object, deque[tuple[int, _Tap]]] = defaultdict(deque)
-    for position, tap in enumerate(trusted):
-        waiting[tap.key].append((position, tap))
-    pairs: dict[int, tuple[_Tap, _Tap]] = {}
-    for tap in taps:
-        origins = set(tap.layer._origins)
-        for index, (position, twin) in enumerate(waiting[tap.key]):
-            if not origins.isdisjoint(twin.layer._origins):
-                pairs[position] = tap, twin
-                del waiting[tap.key][index]
-                break
-    compared = {twin.tensor for _, twin in pairs.values()}
+    waiting, producers, pairs = _Twins(taps), trusted.producers, []
+    inner = _inner_tensors(producers)
+    for twin in trusted.taps:
+        tap = waiting.pop(twin)
+        # Inside a layer that both sides leave to the reference, there is only its input's error.
+        if tap and not (twin.tensor in inner and tap.backend == twin.backend == "reference"):
+            pairs.append((tap, twin))
+    compared = {twin.tensor for _, twin in pairs}
     found: dict[Tensor, Difference] = {}
-    for _, (tap, twin) in sorted(pairs.items()):
+    for tap, twin in pairs:
         old = found.get(twin.tensor)
         if old and old.fault:
             continue
-        new = _difference(twin.tensor.name, tap.values, twin.values, tolerance)
-        if new.max_error and twin.values.dtype.kind != "f":
+        new = _judged(twin.tensor.name, tap.values, twin.values, tolerance, steps)
+        if steps is None and new.max_error and twin.values.dtype.kind != "f":
             if is_strict and not new.fault and _quantized_operators(tap.layer):
                 wrong = np.count_nonzero(tap.values != twin.values)
                 fault = f"{wrong} of its {tap.values.size} integers differ, by up to"
                 new = replace(new, fault=f"{fault} {new.max_error:g}")
+            if is_strict and new.max_error == 1 and _quantized_operators(tap.layer):
+                new = replace(new, fault=f"{new.fault}; steps=1 allows for another rounding")
             is_strict = False
         if not old or new.fault or new.relative_error > old.relative_error:
             if new.fault:  # So that the faults are in the order in which they came.

@@ -73,14 +73,18 @@ class Subject:
         if any(is_open(executable.rules.declared[name]) for name in executable.state):
             self.model.reset_state()
 
-    def run_stepwise(self, visit: Callable[[Program, Step, list[ProfileEvent]], None]) -> None:
+    def run_stepwise(
+        self, visit: Callable[[Program, Step, list[ProfileEvent]], None]
+    ) -> dict[str, Array]:
         """Run once, and stop after each step while its results are still in their place."""
 
         def execute(program: Program) -> None:
             for step, events in program.profile_steps():
                 visit(program, step, events)
 
-        self.model._in_turn(lambda context: self.model._run(context, self.inputs, execute=execute))
+        return self.model._in_turn(
+            lambda context: self.model._run(context, self.inputs, execute=execute)
+        )
 
 
 def devices_of(model: LoadedNetwork) -> tuple[UsedDevice, ...]:

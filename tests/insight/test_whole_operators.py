@@ -90,6 +90,58 @@ def test_compare_names_the_faulty_layer_of_a_file(name, fault, monkeypatch):
     assert_found(armlite.read(model_path(name)), fault, monkeypatch)
 
 
+def test_steps_tell_another_rounding_from_a_fault(monkeypatch):
+    network, inputs = residual("fixed_point")
+    plant(monkeypatch, "fixed point rounds once")
+    assert "steps=1" in armlite.compare(network, inputs, **NPU).first_divergence.fault
+    assert not armlite.compare(network, inputs, steps=0, **NPU)
+    assert armlite.compare(network, inputs, steps=1, **NPU)
+    units = simulator._UNITS
+    monkeypatch.setitem(units, "depthwise", lambda *given: simulator._convolve(*given) + 9)
+    report = armlite.compare(network, inputs, steps=1, **NPU)
+    assert [d for d in report.tensors if d.fault] == [report.first_divergence]
+    assert report.first_divergence.layers == (network.layers[1].name,)
+    assert "step(s) off, and the tolerance is 1" in report.first_divergence.fault
+    assert max(d.max_error for d in report.outputs) > 1
+
+
+def test_steps_do_not_hide_a_fault_that_only_a_whole_program_has(monkeypatch):
+    execute = simulator.execute
+
+    def spoiled(program, given, sram):
+        seconds = execute(program, given, sram)
+        if json.loads(program)["sram"][2:]:
+            given[-1].upload(given[-1].download() ^ 1)
+        return seconds
+
+    monkeypatch.setattr(simulator, "execute", spoiled)
+    report = armlite.compare(*residual("fixed_point"), steps=1, **NPU)
+    assert "run one by one" in report.first_divergence.fault
+
+
+@pytest.mark.parametrize("steps", [-1, 0.5, "1"])
+def test_steps_must_be_a_whole_number(steps):
+    with pytest.raises(armlite.ArmliteError, match="steps must be a whole number"):
+        armlite.compare(chain(NEG), steps=steps)
+
+
+def test_softmax_that_is_left_to_the_reference_has_one_row():
+    network = armlite.read(model_path("resnet8_cifar10_int8"))
+    rows = [d.layers for d in armlite.compare(network, **NPU).tensors if d.backend == "reference"]
+    assert rows == [(network.layers[-1].name,)]
+
+
+def test_error_abridges_the_layers_of_a_program():
+    class Confused(NpuBackend):
+        def profile(self, context):
+            return [ProfileEvent(name="all", seconds=1, layers=context.layer.sources)]
+
+    network, inputs = residual("fixed_point")
+    message = r"layer '[^']*' \(\w+\) \.\.\. '[^']*' \(\w+\) \(8 layers\): .*s\.name for s in"
+    with pytest.raises(armlite.ArmliteError, match=message):
+        armlite.profile(network, inputs, **{**NPU, "plugins": [Confused]})
+
+
 def debug(network, inputs, **keywords):
     seen, records = {}, []
     outputs = armlite.debug(
@@ -183,7 +235,7 @@ def test_event_with_an_unknown_layer_is_an_error_but_under_api_1_0():
         return [ProfileEvent(name="kernel", seconds=1, layers=("stray",))]
 
     keywords = on_reference(profile=profile)
-    with pytest.raises(armlite.ArmliteError, match="'stray', which is not in layer"):
+    with pytest.raises(armlite.ArmliteError, match=r"in layer.sources\], not 'stray'"):
         armlite.profile(chain(SIGMOID), **keywords)
     keywords["plugins"][0].api_version = (1, 0)
     assert armlite.profile(chain(SIGMOID), **keywords).kernels[0].layers == ("layer0",)
