@@ -20,6 +20,9 @@ from armlite.optimizer.rebuild import Rebuilder
 Axes = tuple[int | None, ...]
 """For each stored axis, the tensor's axis that it holds. Axes of size 1 may be None or left out."""
 
+_LINE: Axes = (0, None, 1, 2)
+_CONVOLUTIONS = (ops.Conv2d, ops.DepthwiseConv2d, ops.TransposeConv2d)
+
 
 @dataclass(frozen=True)
 class _Stored:
@@ -38,16 +41,23 @@ def sink_transposes(
     memo: Memo,
     *,
     keeps_caches: bool = False,
+    keeps_lines: bool = False,
 ) -> Graph:
-    """With `keeps_caches`, a concat from an input to an output stays in their layout."""
+    """With `keeps_caches`, a concat from an input to an output stays in their layout.
+
+    With `keeps_lines`, the result of a 1-D convolution keeps its height of 1 as long as it can, so
+    that no reshape parts the convolution from the activations and sums after it.
+    """
     if not any(isinstance(layer.op, ops.Transpose) for layer in graph.layers):
         return graph
-    return _Layout(graph, pinned, evaluate, memo, keeps_caches=keeps_caches).rebuild()
+    keeps = {"keeps_caches": keeps_caches, "keeps_lines": keeps_lines}
+    return _Layout(graph, pinned, evaluate, memo, **keeps).rebuild()
 
 
 class _Layout(Rebuilder):
-    def __init__(self, *arguments: Any, keeps_caches: bool) -> None:
+    def __init__(self, *arguments: Any, keeps_caches: bool, keeps_lines: bool) -> None:
         super().__init__(*arguments)
+        self._keeps_lines = keeps_lines
         self._caches = set(self.source.inputs.values() if keeps_caches else ())
         self._stored: dict[Tensor, _Stored] = {}
         self._made: dict[Hashable, Tensor] = {}
@@ -60,6 +70,10 @@ class _Layout(Rebuilder):
             self._stored[layer.outputs[0]] = _Stored(
                 stored.tensor, axes, (*stored.pending[-3:], layer)
             )
+            return True
+        if self._keeps_lines and self._drops_height(layer):
+            image = super().plain(layer.inputs[0])
+            self._stored[layer.outputs[0]] = _Stored(image, _LINE, (layer,))
             return True
         if not any(tensor in self._stored for tensor in layer.inputs):
             return False
@@ -76,6 +90,20 @@ class _Layout(Rebuilder):
         if tensor not in self._stored:
             return super().plain(tensor)
         return self._arranged(tensor, tuple(range(tensor.info.rank)))
+
+    def _drops_height(self, layer: Layer) -> bool:
+        """Whether it is the reshape that ends a 1-D convolution of floats."""
+        before = isinstance(layer.op, ops.Reshape) and self.source.producers.get(layer.inputs[0])
+        if not (before and isinstance(before.op, _CONVOLUTIONS)):
+            return False
+        x, y = layer.inputs[0].info, layer.outputs[0].info
+        return x.dtype.kind == "f" and y.rank == 3 and identical(x.shape, _shape(y.shape, _LINE))
+
+    def _is_line(self, axes: Axes) -> bool:
+        return self._keeps_lines and len(axes) == len(_LINE) and axes[1] is None
+
+    def _is_made_plain(self, tensor: Tensor) -> bool:
+        return tensor in self.source.producers and tensor not in self._stored
 
     def _find(self, tensor: Tensor) -> _Stored:
         in_order = tuple(range(tensor.info.rank))
@@ -122,11 +150,13 @@ class _Layout(Rebuilder):
 
     def _elementwise(self, layer: Layer) -> bool:
         (output,), rank = layer.outputs, layer.outputs[0].info.rank
-        whole = (t for t in layer.inputs if always_equal(t.info.size, output.info.size))
+        whole = [t for t in layer.inputs if always_equal(t.info.size, output.info.size)]
         lead = next((tensor for tensor in whole if tensor in self._stored), None)
         if lead is None:
             return False
         axes = _shifted(self._stored[lead].axes, rank - lead.info.rank)
+        if self._keeps_lines and axes == _LINE and any(map(self._is_made_plain, whole)):
+            return False  # It can join the layer that made its other operand, such as a product.
         inputs = [
             self.plain(t)
             if t.is_constant and t.info.size == 1 and t.info.rank <= len(axes)
@@ -145,6 +175,13 @@ class _Layout(Rebuilder):
             return False
         lead = self._stored[moved[0]]
         order = _completed(lead.axes, rank)
+        reduced = op.reduced_axes(rank) if isinstance(op, ops.Reduce) and op.keep_dims else ()
+        if reduced and self._is_line(lead.axes) and set(reduced) <= set(lead.axes):
+            # The steps of a norm must all have one rank, to be recognised.
+            assert isinstance(op, ops.Reduce)
+            op = replace(op, axes=tuple(map(lead.axes.index, reduced)))
+            self._keep(layer, op, [lead.tensor], lead.axes, lead.pending)
+            return True
         axes: Axes = order
         if isinstance(op, ops.Reduce) and not op.keep_dims:
             kept = [axis for axis in range(rank) if axis not in op.reduced_axes(rank)]

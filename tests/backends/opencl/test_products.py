@@ -83,3 +83,30 @@ def test_a_long_line_is_right_at_its_ends_and_between_them(kind, attributes):
         for length in (100, 2, 7, 131):
             feed = {"x": noise(1, 16, length)}
             assert_close(model.run(feed), {"y": oracle(feed)[0]})
+
+
+VOCODER = """
+    g (float[batch, 8, length] x) => (float[batch, length, 8] y) {
+        a = Conv<pads = [1, 1]>(x, w)
+        b = LeakyRelu(a)
+        c = Conv<pads = [2, 2], dilations = [2]>(b, w)
+        d = Add(a, c)
+        e = Transpose<perm = [0, 2, 1]>(d)
+        f = LayerNormalization(e, scale)
+        h = MatMul(f, matrix)
+        y = Add(e, h)
+    }
+"""
+
+
+@pytest.mark.parametrize("backend", ["opencl", "reference"])
+def test_activations_and_sums_join_the_1d_convolutions_before_them(backend):
+    file = onnx_files.from_text(VOCODER)
+    constants = {"w": noise(8, 8, 3), "scale": noise(8), "matrix": noise(8, 8)}
+    file.graph.initializer.extend(numpy_helper.from_array(v, n) for n, v in constants.items())
+    feed = {"x": noise(2, 8, 11)}
+    with armlite.load(file.SerializeToString(), backends=[backend]) as model:
+        assert_close(model.run(feed), {"y": onnx_files.oracle(file)(feed)[0]})
+        kernels = [event.name.rpartition("_")[0] for event in model.profile(feed)]
+    if backend == "opencl":
+        assert kernels[:4] == ["gather", "convolution", "convolution", "normalize"]
