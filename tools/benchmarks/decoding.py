@@ -17,7 +17,7 @@ from benchmarks.contest import Contest, Row
 from benchmarks.timing import timed
 from subjects import Arrays
 
-_FIRST_PROMPT, _CHECKED_TOKENS = 20, 32
+_FIRST_PROMPT, _CHECKED_TOKENS, _SECOND_PROMPT = 20, 32, 9
 _PROMPT, _LONGEST = 128, 256  # A token is timed with a cache between these lengths.
 _MEMORY_TOKENS = 500
 _TEXT = np.random.default_rng(0).integers(100, 10_000, _PROMPT + _MEMORY_TOKENS).tolist()
@@ -158,6 +158,7 @@ def _check(chat: Chat, peer: Chat) -> list[float]:
     token = next_token(_TEXT[:_FIRST_PROMPT])
     for _ in range(_CHECKED_TOKENS):
         token = next_token([token])
+    next_token(_TEXT[:_SECOND_PROMPT])
     chat.restart()
     peer.restart()
     next_token([next_token(_TEXT[:_PROMPT])])
@@ -193,12 +194,12 @@ def _note_memory(
     chat.time_prompt()
     chat.feed(_TEXT[:1])
     before = machine.resident_bytes(), model.memory.activation_bytes
-    for token in _TEXT[_PROMPT:]:
-        chat.feed([token])
+    ms = [timed(lambda token=token: chat.feed([token]))() * 1e3 for token in _TEXT[_PROMPT:]]
     after = machine.resident_bytes(), model.memory.activation_bytes
     cache = _MEMORY_TOKENS * sum(4 * x.shape[1] * x.shape[3] for x in decoder.empty.values())
     resident, working = ((b - a) / 2**20 for a, b in zip(before, after, strict=True))
     contest.notes.append(
         f"Over {_MEMORY_TOKENS} tokens, which add {cache / 2**20:.0f} MiB to the cache, resident "
-        f"memory changes by {resident:+.0f} MiB and `activation_bytes` by {working:+.0f} MiB."
+        f"memory changes by {resident:+.0f} MiB and `activation_bytes` by {working:+.0f} MiB. "
+        f"They take {np.mean(ms):.1f} ms on average, and the slowest {max(ms):.0f} ms."
     )
