@@ -14,6 +14,7 @@ settings.load_profile("seeded")
 def pytest_configure(config):
     config.addinivalue_line("markers", "opencl: needs a working OpenCL device")
     config.addinivalue_line("markers", "slow: left to CI, and to tools/test -m slow")
+    config.addinivalue_line("markers", "exhaustive: slow ones beyond the sample that CI runs")
 
 
 @pytest.fixture(autouse=True, scope="session")

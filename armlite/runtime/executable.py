@@ -1,5 +1,6 @@
 """What all runs of a loaded network share: its compiled variants and their constants."""
 
+import logging
 import threading
 import weakref
 from collections import Counter, defaultdict
@@ -75,7 +76,8 @@ class Executable:
         }
         usual = {} if site in self._whole_numbers else self._varying(site, shapes)
         recipe = (self._recipe or self.build.recipe()).branch()
-        logger.info("specializing for the input shapes %s", shapes)
+        level = logging.INFO if site == self.start else logging.DEBUG  # Others are inner tensors.
+        logger.log(level, "specializing for the input shapes %s", shapes)
         with blame(f"for the input shapes {shapes}") if site == self.start else nullcontext():
             variant = recipe.compile(site, scope, usual)
         has_symbols = variant.segment.symbols is not None

@@ -1,5 +1,7 @@
 """One compiled variant must serve every size, and give what `reference` gives for whole numbers."""
 
+import zlib
+
 import numpy as np
 import pytest
 from onnx import helper, numpy_helper
@@ -45,8 +47,10 @@ def trials(quick_cases=None):
             quick = is_new and (target != "desktop" if is_graph else len(seen) % 2 == index)
             if quick_cases is not None:
                 quick = (case.name, target) in quick_cases
-            marks = () if quick else pytest.mark.slow
-            yield pytest.param(case, target, id=f"{case.name}-{target}", marks=marks)
+            name, marks = f"{case.name}-{target}", [] if quick else [pytest.mark.slow]
+            if not quick and zlib.crc32(name.encode()) % 16:
+                marks.append(pytest.mark.exhaustive)
+            yield pytest.param(case, target, id=name, marks=marks)
 
 
 def load(runtime, network, target, **options):
