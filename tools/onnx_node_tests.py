@@ -38,7 +38,8 @@ def _array(value):
 
 def _is_random(case):
     """It expects the numbers of NumPy's own generator, so only shapes and types can be compared."""
-    return any(node.op_type.startswith(_RANDOM) for node in case.model.graph.node)
+    drops = re.match("test_training_dropout(?!_zero_ratio)", case.name)
+    return drops or any(node.op_type.startswith(_RANDOM) for node in case.model.graph.node)
 
 
 def _compare(case, results, expected):

@@ -191,16 +191,6 @@ def _bit_cast(node: Node) -> Tensor:
     return node.cast(x, dtype)
 
 
-def _dropout(node: Node) -> list[Tensor | None]:
-    x = node.input()
-    node.moot("seed", "ratio")
-    training = not node.flag("is_test", True) or node.number(2, "training_mode", False)
-    if training and node.number(1, "ratio", 0.5):
-        raise UnsupportedError("it is in training mode")
-    mask_type = bool if node.version >= 10 else x.info.dtype
-    return [x, node.full(x.info.shape, 1, mask_type) if node.wants(1) else None]
-
-
 TRANSLATORS: dict[str, Translator] = {
     **{name: functools.partial(_unary, kind) for name, kind in _UNARY.items()},
     **{name: functools.partial(_binary, kind) for name, kind in _BINARY.items()},
@@ -216,7 +206,6 @@ TRANSLATORS: dict[str, Translator] = {
     "Cast": _cast,
     "CastLike": _cast,
     "Clip": _clip,
-    "Dropout": _dropout,
     "Gelu": _gelu,
     "HardSwish": lambda node: node.activation("hard_swish", node.input()),
     "Identity": lambda node: node.input(),

@@ -1,5 +1,6 @@
 """Matrix products."""
 
+import itertools
 import math
 import re
 from collections import Counter
@@ -9,6 +10,7 @@ import numpy as np
 
 from armlite import ops
 from armlite.errors import require
+from armlite.graph.composite import UnsupportedError
 from armlite.graph.tensor import Tensor
 from armlite.ops.checks import broadcast, require_rank
 from armlite.readers.onnx.node import Node, Translator
@@ -160,7 +162,25 @@ def _einsum(node: Node) -> Tensor:
     return _arranged(node, _summed(node, *result, set(wanted)), wanted)
 
 
+def _determinant(node: Node) -> Tensor:
+    """Leibniz's sum over permutations, for the small matrices of rotations and homographies."""
+    x = node.input()
+    require(x.info.rank > 1 and x.info.shape[-1] == x.info.shape[-2], "it takes square matrices")
+    side = int(x.info.shape[-1])
+    if not 1 <= side <= 4:
+        raise UnsupportedError("its matrices are empty or larger than 4x4")
+    orders = list(itertools.permutations(range(side)))
+    signs = [(-1) ** sum(a > b for a, b in itertools.combinations(order, 2)) for order in orders]
+    places = node.constant(np.array(orders) + side * np.arange(side), np.int32)
+    flat = node.reshape(node.widened(x), (*x.info.shape[:-2], side * side))
+    factors = node.add(ops.Gather(axis=flat.info.rank - 1), flat, places)
+    terms = node.reduce("prod", factors, -1, keep_dims=False)
+    terms = node.binary("mul", terms, node.constant(signs, terms.info.dtype))
+    return node.cast(node.reduce("sum", terms, -1, keep_dims=False), x.info.dtype)
+
+
 TRANSLATORS: dict[str, Translator] = {
+    "Det": _determinant,
     "Einsum": _einsum,
     "Gemm": gemm,
     "MatMul": lambda node: matmul(node, node.input(), node.input(1)),

@@ -97,8 +97,23 @@ def _multinomial(node: Node) -> Tensor:
     return node.cast(chosen, node.dtype("dtype", np.int32))
 
 
+def _dropout(node: Node) -> list[Tensor | None]:
+    """Some speech models keep it in training mode, for its noise."""
+    x, mask_type = node.input(), bool if node.version >= 10 else node.input().info.dtype
+    node.moot("seed", "ratio")
+    training = not node.flag("is_test", True) or node.number(2, "training_mode", False)
+    ratio = node.number(1, "ratio", 0.5) if training else 0
+    require(0 <= ratio < 1, f"its ratio {ratio} must be from 0 to below 1")
+    if not ratio:
+        return [x, node.full(x.info.shape, 1, mask_type) if node.wants(1) else None]
+    kept = node.compare("less", node.constant(ratio, np.float32), _uniform(node, x.info.shape))
+    y = node.binary("mul", node.binary("div", x, 1 - ratio), node.cast(kept, x.info.dtype))
+    return [y, node.cast(kept, mask_type) if node.wants(1) else None]
+
+
 TRANSLATORS: dict[str, Translator] = {
     "Bernoulli": _bernoulli,
+    "Dropout": _dropout,
     "Multinomial": _multinomial,
     "RandomNormal": _random_normal,
     "RandomNormalLike": _random_normal,

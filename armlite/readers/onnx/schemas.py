@@ -40,7 +40,8 @@ def opsets(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
         f"{defs.onnx_opset_version()}; upgrade that package",
     )
     require(all(0 <= v < 2**31 for v in versions.values()), f"its opsets {versions} are not valid")
-    return versions
+    # ONNX Runtime's optimizer leaves its own domain out of a model until it saves it.
+    return {"com.microsoft": 1, **versions}
 
 
 @functools.lru_cache(maxsize=4096)

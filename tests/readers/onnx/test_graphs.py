@@ -174,12 +174,12 @@ def test_a_plugin_maps_an_operator_of_a_foreign_domain():
 
 def test_all_that_is_unsupported_is_listed_at_once():
     nodes = [
-        helper.make_node("Det", ["x"], ["a"]),
+        helper.make_node("ImageDecoder", ["x"], ["a"]),
         helper.make_node("NoSuchThing", ["a"], ["b"]),
         helper.make_node("Cast", ["b"], ["c"], to=onnx.TensorProto.BFLOAT16),
         helper.make_node("Constant", [], ["d"], value_string="text"),
     ]
-    with pytest.raises(armlite.ArmliteError, match="(?s)Det: 'a'.*NoSuchThing.*bfloat16.*string"):
+    with pytest.raises(armlite.ArmliteError, match="(?s)Decoder: 'a'.*Thing.*bfloat16.*string"):
         read(make_model(nodes, {"x": X}, ["c", "d"]))
 
 

@@ -170,3 +170,15 @@ def test_two_layers_and_two_passes_of_a_loop_draw_other_numbers():
 )
 def test_classes_come_as_often_as_their_probabilities(nodes, shares):
     np.testing.assert_allclose(shares(draws(nodes)[0]), [0.1, 0.2, 0.3, 0.4], atol=0.012)
+
+
+def test_dropout_in_training_mode_drops_its_share_and_keeps_the_mean():
+    x = np.full(20_000, 3, np.float32)
+    y, kept = run(*one_node("Dropout", x, np.float32(0.25), np.array(True), outputs=2, seed=1))
+    np.testing.assert_array_equal(y, np.where(kept, 4, 0))
+    assert kept.mean() == pytest.approx(0.75, abs=0.01)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (2, 2), (5, 3, 3), (2, 3, 4, 4)])
+def test_determinant(shape):
+    check(*one_node("Det", noise(*shape)))
