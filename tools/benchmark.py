@@ -21,6 +21,7 @@ from benchmarks import (
     memory,
     ratios,
     shapes,
+    speech_and_language,
     startup,
 )
 
@@ -45,12 +46,17 @@ def parse() -> argparse.Namespace:
     mode("--memory", action="store_true", help="resident memory for models of 200 MB")
     mode("--frames", action="store_true", help="time a camera frame's conversion against OpenCV")
     mode("--startup", action="store_true", help="time one model from a new process to a result")
+    mode(
+        "--speech-and-language",
+        action="store_true",
+        help=f"time SmolLM2, Whisper and Piper; a MODEL is {', '.join(speech_and_language.CASES)}",
+    )
     options = parser.parse_args()
     if options.backend != "opencl" and (options.tinygrad or options.host or options.startup):
         parser.error("--tinygrad, --host and --startup are for the opencl backend")
     fixed = options.frames or options.host or options.shapes or options.startup
-    if options.precision != "float32" and fixed:
-        parser.error("--frames, --host, --shapes and --startup measure float32")
+    if options.precision != "float32" and (fixed or options.speech_and_language):
+        parser.error("--frames, --host, --shapes, --startup and --speech-and-language are float32")
     needs = {"matplotlib": options.chart, "tinygrad": options.tinygrad, "cv2": options.frames}
     for package, wanted in needs.items():
         if wanted and not importlib.util.find_spec(package):
@@ -59,6 +65,8 @@ def parse() -> argparse.Namespace:
 
 
 def measure(options: argparse.Namespace, threads: int) -> dict[str, Any]:
+    if options.speech_and_language:
+        return speech_and_language.report(options, threads)
     known = [*subjects.shared(), subjects.RESNET18, subjects.MINILM]
     if options.memory:
         return memory.report(options)

@@ -63,7 +63,8 @@ def verdict(report: Comparison, width: int | None = None) -> str:
     first = report.first_divergence
     if first is None:
         checked = text.count(len(report.tensors), "tensor")
-        return f"{checked} and the outputs are within the tolerance of {report.tolerance:g}"
+        each = "" if report.steps is None else f", or {text.count(report.steps, 'step')} a layer"
+        return f"{checked} and the outputs are within the tolerance of {report.tolerance:g}{each}"
     return f"the first to diverge is {_culprit(first, width)}: {first.fault}"
 
 

@@ -17,6 +17,7 @@ _KINDS = {
     _TOO_FINITE: "without the trusted tensor's NaN or infinity",
     _SHAPE: "with another shape",
     _ERROR: "with an error above the tolerance",
+    "it is up to": "with integers that are too many steps off",
 }
 
 

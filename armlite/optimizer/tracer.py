@@ -17,7 +17,7 @@ from armlite.graph.host import Cut, Effect, TensorSequence
 from armlite.graph.op import Op
 from armlite.graph.symbols import Size, Symbols, has_sizes
 from armlite.graph.tensor import Array, Shape, Tensor, TensorInfo
-from armlite.graph.varying import always_equal, sized
+from armlite.graph.varying import sized
 from armlite.ops.whole import Whole, decomposed
 from armlite.optimizer.candidate import Candidate, resolve_custom
 from armlite.optimizer.host_tensors import MOST_NUMBERS, HostTensors
@@ -50,6 +50,8 @@ class Sizing:
     """Without them, every size is a whole number."""
     usual: Mapping[tuple[str, int], int] = field(default_factory=dict)
     """By key and axis, the sizes that become symbols, with the values to choose schedules for."""
+    declared: Mapping[str, TensorInfo] = field(default_factory=dict)
+    """The network's inputs, with the names of their open dimensions."""
     marks: Sequence[Marks] = ()
     """Those of a range's min, opt and max, by which whole numbers are marked as `Varying`."""
 
@@ -77,6 +79,7 @@ class Tracer(Expansion):
         self._symbols = sizing.symbols or Symbols()
         self._host = HostTensors(self._symbols, self, evaluate)
         self._expected: dict[str, Expected] = {}
+        self._named: dict[str, int] = {}
         self._live: dict[str, Tensor] = {}
         self._keys: dict[Tensor, str] = {}
         self._read: dict[Tensor, Tensor] = {}
@@ -359,11 +362,20 @@ class Tracer(Expansion):
         for axis, size in enumerate(sizes if symbols else ()):
             if (size or self._symbols.surveying) and (key, axis) in self._sizing.usual:
                 sizes[axis] = self._symbol(key, axis, None, size, self._sizing.usual[key, axis])
-                fixed[axis] = None
+                sizes[axis], fixed[axis] = self._like_its_namesake(key, axis, sizes[axis]), None
         self._expected[key] = expected._replace(sizes=tuple(fixed))
         info = TensorInfo(tuple(sizes), value.info.dtype)
         self.budget.check_tensor(info)
         return self._marked(str(key), f"<{key}>", info)
+
+    def _like_its_namesake(self, key: str, axis: int, size: int) -> int:
+        """Dimensions of one name are written alike, so a run works out one length of a cache."""
+        declared = None if self._site.routine.owners else self._sizing.declared.get(key)
+        name: object = declared and declared.shape[axis]
+        if not isinstance(name, str):
+            return size
+        first = self._named.setdefault(name, size)
+        return first if first == size else size
 
     def _symbol(
         self, key: str, axis: int | None, element: int | None, value: int, usual: int
@@ -442,7 +454,6 @@ class Tracer(Expansion):
             symbols=self._symbols if self._symbols.given else None,
             results=results,
             ending=ending,
-            appends=_appends(graph),
         )
         return segment, graph
 
@@ -464,17 +475,6 @@ def _require_shapes(inputs: Sequence[Tensor]) -> None:
     """A size that depends on the data is read between two segments."""
     if any(x._info is not None and x.info.data_dependent for x in inputs):
         raise Cut(None, (), 0)
-
-
-def _appends(graph: Graph) -> dict[str, str]:
-    names, found = {tensor: name for name, tensor in graph.inputs.items()}, {}
-    for name, tensor in graph.outputs.items():
-        layer = graph.producers.get(tensor)
-        if layer and isinstance(layer.op, ops.Concat) and layer.inputs[0] in names:
-            outer = tensor.info.shape[: layer.op.axis]
-            if all(always_equal(size, 1) for size in outer):
-                found[name] = names[layer.inputs[0]]
-    return found
 
 
 def _operator_name(layers: Sequence[Layer]) -> str | None:

@@ -191,11 +191,32 @@ def layer_norm_and_rms_norm(build: Builder) -> Any:
     return build(_MUL, build(inverse_root, build(_ADD, build(mean, build(_MUL, x, x)), epsilon)), x)
 
 
+def attention_between_transposes(build: Builder) -> Any:
+    """Tokens come before heads, as in a transformer, and the mask is cut from a larger one."""
+    swap = ops.Transpose(permutation=(0, 2, 1, 3))
+    q, k, v = (build(swap, shape) for shape in ((2, 9, 6, 12), (2, 11, 3, 12), (2, 11, 3, 12)))
+    q = build(ops.RotaryEmbedding(), q, (9, 6), (9, 6))
+    seen = build(ops.Slice(ranges=((None, None, 1), (2, None, 1))), Values((9, 13), "bool"))
+    mask = build(ops.Select(), seen, constant(), constant(low=-9, high=-8))
+    return build(swap, build(ops.Attention(scale=0.4), q, k, v, mask))
+
+
 def branches_that_meet_in_a_concat(build: Builder) -> Any:
     x = _conv(build, _IMAGE, 5)
     deep = _conv(build, _depthwise(build, _conv(build, x, 12)), 19)
     pooled = build(ops.Pooling2d(kind="max", size=3, stride=1, padding="same"), x)
     return build(ops.Concat(), deep, x, build(_RELU, (1, 6, 7, 3)), pooled)
+
+
+def embedding_that_is_also_weights(build: Builder) -> Any:
+    table = build.tensor(constant(37, 12))
+    rows = build(ops.Gather(), table, Values((2, 3), "int32", low=-37, high=36))
+    return build(ops.FullyConnected(), rows, table)
+
+
+def one_row_by_a_large_matrix(build: Builder) -> Any:
+    weights = constant(261, 263, low=-0.1, high=0.1)
+    return build(_RELU, build(ops.FullyConnected(), (1, 263), weights, constant(261)))
 
 
 GRAPH_CASES = tuple(
@@ -223,9 +244,12 @@ GRAPH_CASES = tuple(
         many_operands_in_one_chain,
         chained_diamonds,
         layer_norm_and_rms_norm,
+        attention_between_transposes,
         branches_that_meet_in_a_concat,
         biases_that_are_inputs,
         pooling_between_convolutions,
         few_channels_each_with_a_constant,
+        embedding_that_is_also_weights,
+        one_row_by_a_large_matrix,
     )
 )

@@ -32,6 +32,9 @@ def _attention() -> Iterator[Case]:
     yield single("one-query", causal, (1, 4, 1, 16), (1, 1, 67, 16), (1, 1, 67, 16))
     yield single("more-queries-than-keys", causal, (2, 6, 9, 8), k, v)
     yield single("window", ops.Attention(scale=1, causal=True, window=3, softcap=2), q, k, v)
+    sliding, cache = ops.Attention(scale=0.5, causal=True, window=100), (1, 2, 150, 36)
+    yield single("many-blocks", sliding, (1, 4, 29, 36), cache, cache, (4, 29, 150))
+    yield single("deep", plain, (2, 3, 70), (1, 9, 70), (1, 9, 133))
 
 
 def _rotary() -> Iterator[Case]:
@@ -63,6 +66,7 @@ def _packed() -> Iterator[Case]:
     yield case("4-bits", four, (2, 3, 64), 19, True)
     yield case("4-bits-ragged", four, (3, 77), 5, False)
     yield case("4-bits-large-vector", four, (141,), 130, True)
+    yield case("4-bits-many-rows", four, (71, 300), 37, True)
     yield case("8-bits-ragged", eight, (3, 77), 5, True)
     yield case(
         "8-bits-by-channel", ops.PackedFullyConnected(bits=8, block_size=141), (2, 141), 130, False

@@ -6,12 +6,14 @@ from armlite import ops
 from armlite.backend import Layer, Operator
 from armlite_backends.opencl.elementwise import KINDS, kind_name
 from armlite_backends.opencl.lowering import (
+    attention,
     bounds,
     convolution,
     empty,
     indexing,
     matmul,
     movement,
+    packed,
     pixels,
     reduction,
     spatial,
@@ -22,12 +24,14 @@ from armlite_backends.opencl.lowering.group import Group
 def _check(layer: Layer) -> str | None:
     if layer.op.elementwise and kind_name(layer) not in KINDS:
         return f"it has no expression for {kind_name(layer)!r}"
-    return empty.refusal(layer) or bounds.refusal(layer) or indexing.refusal(layer)
+    modules = (empty, bounds, indexing, attention, packed)
+    return next(filter(None, (module.refusal(layer) for module in modules)), None)
 
 
 _FUNCTIONS: dict[type[ops.Op], Callable[[Group, Layer], None]] = {
     ops.Activation: movement.elementwise,
     ops.ArgReduce: indexing.arg_reduce,
+    ops.Attention: attention.attention,
     ops.BatchMatMul: matmul.batch_matmul,
     ops.Broadcast: movement.broadcast,
     ops.Cast: movement.elementwise,
@@ -45,6 +49,7 @@ _FUNCTIONS: dict[type[ops.Op], Callable[[Group, Layer], None]] = {
     ops.LayerNorm: reduction.normalize,
     ops.Lookup: movement.elementwise,
     ops.NonZero: reduction.non_zero,
+    ops.PackedFullyConnected: packed.fully_connected,
     ops.Pad: movement.pad,
     ops.Pooling2d: spatial.pooling2d,
     ops.Quantize: movement.elementwise,
@@ -53,6 +58,7 @@ _FUNCTIONS: dict[type[ops.Op], Callable[[Group, Layer], None]] = {
     ops.Reshape: movement.reshape,
     ops.Resize: spatial.resize,
     ops.RmsNorm: reduction.normalize,
+    ops.RotaryEmbedding: attention.rotary_embedding,
     ops.Scatter: indexing.scatter,
     ops.Select: movement.elementwise,
     ops.Slice: movement.take_slice,

@@ -18,6 +18,7 @@ PRODUCTS = (
     ops.DepthwiseConv2d,
     ops.TransposeConv2d,
     ops.FullyConnected,
+    ops.PackedFullyConnected,
     ops.BatchMatMul,
 )
 NORMS = (ops.LayerNorm, ops.RmsNorm)
@@ -61,6 +62,7 @@ def _masked_scores(view: SubgraphView) -> set[Layer]:
             unbounded.update(t for t in layer.outputs if t.info.dtype.kind == "f")
             passing.append(layer)
     scores = {layer.inputs[0] for layer in view.layers if _takes_scores(layer.op)}
+    scores.update(t for x in view.layers if isinstance(x.op, ops.Attention) for t in x.inputs[3:])
     masked = set()
     for layer in reversed(passing):
         if not scores.isdisjoint(layer.outputs):
@@ -89,7 +91,7 @@ def _tames(layer: Layer) -> bool:
     op = layer.op
     if isinstance(op, ops.Activation) and op.bounds is not None:
         return not any(map(_is_beyond, op.bounds))
-    return isinstance(op, (ops.Softmax, *PRODUCTS)) or _effect(layer) == "tames"
+    return isinstance(op, (ops.Softmax, ops.Attention, *PRODUCTS)) or _effect(layer) == "tames"
 
 
 def _is_beyond(value: float) -> bool:
@@ -100,6 +102,8 @@ def _grows(layer: Layer, remember: Remember) -> bool:
     op, kind, first = layer.op, getattr(layer.op, "kind", None), layer.inputs[0]
     if kind in ("sum", "prod") or _effect(layer) == "grows":
         return True
+    if isinstance(op, ops.Attention):  # Whatever its mask holds, it gives a mean of its values.
+        return False
     if isinstance(op, ops.Cast):  # Halves count exactly only to 2048.
         return first.info.dtype.kind in "iu" and first.info.dtype.itemsize > 1
     if isinstance(op, ops.Pad):
@@ -117,7 +121,10 @@ def _grows(layer: Layer, remember: Remember) -> bool:
         least, most = extremes(tensor, remember)
         if divides:
             least, most = 1 / max(most, 1e-38), 1 / max(least, 1e-38)
-        if kind == "mul" or divides or (isinstance(op, PRODUCTS + NORMS) and slot < 2):
+        scales = kind == "mul" or divides or (isinstance(op, PRODUCTS + NORMS) and slot < 2)
+        if isinstance(op, ops.PackedFullyConnected) and slot == 2:
+            scales, most = True, most * 2 ** (op.bits - 1)
+        if scales:
             if not (most == 0 or 1 / _MOST_GAIN <= most <= _MOST_GAIN):
                 return True
         elif not most <= _MOST_OFFSET or (tensor.info.size == 1 and _is_beyond(most)):

@@ -94,11 +94,17 @@ class Target(ABC):
     def multiply(self, group: Group, product: Product) -> None: ...
 
     @abstractmethod
+    def packed_product(self, group: Group, layer: Layer) -> None: ...
+
+    @abstractmethod
     def depthwise(self, group: Group, layer: Layer) -> None: ...
 
     @abstractmethod
     def batch_matmul(self, group: Group, layer: Layer) -> None:
         """Of two tensors that both have batches, or are both computed."""
+
+    @abstractmethod
+    def attention(self, group: Group, layer: Layer) -> None: ...
 
     @abstractmethod
     def winograd_transform(self, group: Group, transform: Transform) -> None: ...
