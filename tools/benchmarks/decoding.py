@@ -1,6 +1,5 @@
 """A language model's tokens and prompts, with its KV cache as state or as arrays."""
 
-import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -119,11 +118,13 @@ def in_4_bits(contest: Contest, path: Path) -> Iterator[Row]:
         _note_weights(contest, "4-bit", decoder, model, row)
 
 
-def quantize(source: Path, path: Path) -> None:
-    """The matrices and the embedding in symmetric blocks of 32, by ONNX Runtime's quantizer."""
-    from onnxruntime.quantization import matmul_nbits_quantizer as nbits  # It needs onnx_ir.
+def quantize(source: str, path: str) -> None:
+    """The matrices and the embedding in symmetric blocks of 32, by ONNX Runtime's quantizer.
 
-    logging.getLogger(nbits.__name__).setLevel(logging.WARNING)
+    Importing that turns on all logging, so this is for a process of its own.
+    """
+    from onnxruntime.quantization import matmul_nbits_quantizer as nbits
+
     config = nbits.DefaultWeightOnlyQuantConfig(
         block_size=32,
         is_symmetric=True,
@@ -132,7 +133,7 @@ def quantize(source: Path, path: Path) -> None:
     )
     quantizer = nbits.MatMulNBitsQuantizer(onnx.load(source), algo_config=config)
     quantizer.process()
-    unfinished = path.with_suffix(".part")
+    unfinished = Path(path).with_suffix(".part")
     unfinished.write_bytes(quantizer.model.model.SerializeToString())
     unfinished.rename(path)
 

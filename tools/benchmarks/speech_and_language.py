@@ -3,6 +3,7 @@
 The models are loaded with default options, and meet other sizes before those that are timed.
 """
 
+import importlib.util
 import os
 import sys
 from argparse import Namespace
@@ -68,10 +69,9 @@ def _smollm2_in_4_bits() -> Path:
     source = _smollm2()
     path = source.with_name("model_q4.onnx")
     if not path.exists():
-        try:
-            decoding.quantize(source, path)
-        except ImportError as error:
-            raise AbsentError(f"ONNX Runtime's quantizer needs the package {error.name}") from None
+        if not importlib.util.find_spec("onnx_ir"):
+            raise AbsentError("the quantizer needs onnx_ir; install the extra armlite[bench]")
+        apart.call(decoding.quantize, str(source), str(path))
     return path
 
 

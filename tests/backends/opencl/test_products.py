@@ -6,7 +6,7 @@ from onnx import helper, numpy_helper
 
 import armlite
 from armlite import ops
-from armlite.testing.comparison import assert_close
+from armlite.testing.comparison import assert_close, assert_close_in_float16
 from support import onnx_files
 from support.onnx_files import noise
 
@@ -22,17 +22,22 @@ def load(source, target, **options):
     return armlite.load(source, backends=["opencl"], backend_options=given, **options)
 
 
+@pytest.mark.parametrize("precision", ["float32", pytest.param("float16", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("target", TARGETS)
-def test_one_packing_serves_a_single_row_and_many(target):
+def test_one_packing_serves_a_single_row_and_many(target, precision):
     network = armlite.Network()
     x, gate = network.input("x", ("rows", DEPTH)), network.input("gate", ("rows", CHANNELS))
+    x = network.add(ops.RmsNorm(epsilon=1e-6), x)  # So that the product's input can be halves.
     y = network.add(ops.FullyConnected(), x, network.constant(WEIGHTS), network.constant(BIAS))
     network.output("y", network.add(ops.ElementwiseBinary(kind="mul"), y, gate))
-    with load(network, target) as model:
-        for rows in (1, 9, 1, 2, 40, 1):
+    check = assert_close if precision == "float32" else assert_close_in_float16
+    with load(network, target, precision=precision) as model:
+        for rows in (1 if target == "cpu" else 5, 9, 1, 2, 40, 1):
             x, gate = noise(rows, DEPTH, seed=rows), noise(rows, CHANNELS, seed=rows)
-            expected = {"y": (x @ WEIGHTS.T + BIAS) * gate}
-            assert_close(model.run({"x": x, "gate": gate}), expected)
+            normal = x / np.sqrt(np.mean(x * x, axis=1, keepdims=True) + np.float32(1e-6))
+            check(model.run({"x": x, "gate": gate}), {"y": (normal @ WEIGHTS.T + BIAS) * gate})
+        single_row_kernels = [event.name for event in model.profile({"x": x, "gate": gate})]
+        assert len(single_row_kernels) == 2
         assert len(model._executable.variants) == 2
         assert model.memory.constant_bytes < 1.2 * WEIGHTS.nbytes
 
