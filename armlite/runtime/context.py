@@ -26,7 +26,7 @@ from armlite.runtime.host import RunHost
 from armlite.runtime.launch import Execute, Launch
 from armlite.runtime.program import Program
 from armlite.runtime.segments import LoadedSegment
-from armlite.runtime.state import first_shapes
+from armlite.runtime.state import Axis, batch_axes, first_shapes
 from armlite.runtime.values import Cell, Cells, RunValue
 
 # The variants that are kept for one site. Inside a range they have no constants of their own.
@@ -85,8 +85,9 @@ class ExecutionContext:
         self.repeat: Repeat | None = None
         self._in_arena: object = None
         self._checked: Shapes | None = None
-        self._first_state: tuple[Shapes, Shapes] | None = None
-        """Input shapes, and those with which the state starts for them. Finding them is slow."""
+        self._batch_axes: Sequence[Axis] | None = None
+        """Those of the state, once a run has shown that they serve."""
+        self._tried_axes: Sequence[Axis] | None = None
         self._next_state: dict[str, RunValue] = {}
         self._execute: Execute = Program.run
         self._budget: Budget | None = None
@@ -143,10 +144,10 @@ class ExecutionContext:
             declared, given = executable.rules.declared, {n: x.shape for n, x in inputs.items()}
             state = {name: self.state[name] for name in executable.state if name in self.state}
             if not state:
-                if self._first_state is None or self._first_state[0] != given:
+                if (axes := self._batch_axes) is None:
                     with executable.lock:
-                        self._first_state = given, first_shapes(executable.build, given)
-                shapes = self._first_state[1].items()
+                        self._tried_axes = axes = batch_axes(executable.build, given)
+                shapes = first_shapes(executable.build, given, axes).items()
                 state = {n: RunValue.of(np.zeros(shape, declared[n].dtype)) for n, shape in shapes}
             scope = {**inputs, **state}
         if executable.rules.is_open:
@@ -181,7 +182,7 @@ class ExecutionContext:
             self._next_state.update((n, results[out].kept()) for n, out in executable.state.items())
             if not self.latest[executable.start].segment.is_whole:
                 ports.read(results, lambda: None)
-            self.state = self._next_state
+            self.state, self._batch_axes = self._next_state, self._tried_axes
         finally:
             self._execute, self._next_state, self._lender = Program.run, {}, None
 

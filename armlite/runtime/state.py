@@ -7,11 +7,13 @@ from armlite.graph.tensor import Shape
 from armlite.optimizer.planning import Build, survey_of
 from armlite.optimizer.shapes import Shapes
 
-_Axis = tuple[str, int]
+Axis = tuple[str, int]
 
 
-def first_shapes(build: Build, given: Shapes) -> dict[str, Shape]:
-    """`given` has the shapes of the other inputs.
+def first_shapes(
+    build: Build, given: Shapes, following: Sequence[Axis] | None = None
+) -> dict[str, Shape]:
+    """`given` has the shapes of the other inputs, and `following` is what `batch_axes` found.
 
     An open axis that grows has size 0. Any other follows the input that shares its name, or else
     the batch: the first axis of the first input that leaves that open.
@@ -20,29 +22,35 @@ def first_shapes(build: Build, given: Shapes) -> dict[str, Shape]:
     if rules.ranges:
         least = {name: rules.ranges[name].min for name in state}
         return {name: _named(build, name, given, least[name]) for name in state}
-    shapes = _declared(build, given)
-    unknown = [(n, a) for n, s in shapes.items() for a, x in enumerate(s) if not isinstance(x, int)]
-    if not unknown:
-        return shapes
-    following = _as_the_batch(build, given, unknown)
-    if following is None:
-        # A network that fails with something in its state wants it empty, as a mask may tell it.
-        following = [(name, axis) for name, axis in unknown if not axis]
-    elif following and (other := _resized(build, given)) != given:
-        # An axis may have had the batch's size by chance, as a window of the last few inputs can.
-        again = _as_the_batch(build, other, following)
-        following = following if again is None else again
+    following = batch_axes(build, given) if following is None else following
     batch = _batch(build, given)
     return {
         name: tuple(
             size if isinstance(size, int) else batch * ((name, axis) in following)
             for axis, size in enumerate(shape)
         )
-        for name, shape in shapes.items()
+        for name, shape in _declared(build, given).items()
     }
 
 
-def _as_the_batch(build: Build, given: Shapes, axes: Sequence[_Axis]) -> list[_Axis] | None:
+def batch_axes(build: Build, given: Shapes) -> list[Axis]:
+    """The open axes of the state that follow the batch. It traces the network, which is slow."""
+    shapes = _declared(build, given)
+    unknown = [(n, a) for n, s in shapes.items() for a, x in enumerate(s) if not isinstance(x, int)]
+    if build.request.rules.ranges or not unknown:
+        return []
+    following = _as_the_batch(build, given, unknown)
+    if following is None:
+        # A network that fails with something in its state wants it empty, as a mask may tell it.
+        return [(name, axis) for name, axis in unknown if not axis]
+    if following and (other := _resized(build, given)) != given:
+        # An axis may have had the batch's size by chance, as a window of the last few inputs can.
+        again = _as_the_batch(build, other, following)
+        return following if again is None else again
+    return following
+
+
+def _as_the_batch(build: Build, given: Shapes, axes: Sequence[Axis]) -> list[Axis] | None:
     """Those that have the batch's size after a run if they had it before. None if that fails."""
     batch, state = _batch(build, given), build.request.state
     tried = {

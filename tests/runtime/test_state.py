@@ -92,6 +92,17 @@ def test_state_starts_empty_even_if_it_comes_out_as_long_as_the_batch(text, shap
             np.testing.assert_equal(model.run(signs(*shape))["y"], signs(*shape))
 
 
+def test_a_new_sequence_of_another_length_does_not_trace_the_network_for_its_state(monkeypatch):
+    source = from_text("""g (float[b, n] x, float[b, past] cache) => (y, grown) {
+        grown = Concat<axis = 1>(cache, x)  y = Neg(grown)
+    }""")
+    with load_on("reference", source, state=GROWING) as model:
+        model.run(signs(1, 2))
+        monkeypatch.delattr("armlite.runtime.state.survey_of")
+        model.reset_state()
+        np.testing.assert_equal(model.run(signs(2, 5))["y"], -signs(2, 5))
+
+
 def test_state_with_an_unnamed_batch_follows_it():
     source = from_text("g (float[?, ?] x, float[?, 1] h) => (y, g) { g = Neg(h)  y = Add(h, x) }")
     with load_on("reference", source, state={"h": "g"}) as model:
