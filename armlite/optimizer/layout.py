@@ -40,25 +40,26 @@ def sink_transposes(
     evaluate: Evaluator,
     memo: Memo,
     *,
-    keeps_caches: bool = False,
+    spares_concats: bool = False,
     keeps_lines: bool = False,
 ) -> Graph:
-    """With `keeps_caches`, a concat from an input to an output stays in their layout.
+    """With `spares_concats`, a concat from an input to an output, such as a KV cache's, stays in
+    their layout, and pairs that are stacked on a last axis stay side by side.
 
     With `keeps_lines`, the result of a 1-D convolution keeps its height of 1 as long as it can, so
     that no reshape parts the convolution from the activations and sums after it.
     """
     if not any(isinstance(layer.op, ops.Transpose) for layer in graph.layers):
         return graph
-    keeps = {"keeps_caches": keeps_caches, "keeps_lines": keeps_lines}
+    keeps = {"spares_concats": spares_concats, "keeps_lines": keeps_lines}
     return _Layout(graph, pinned, evaluate, memo, **keeps).rebuild()
 
 
 class _Layout(Rebuilder):
-    def __init__(self, *arguments: Any, keeps_caches: bool, keeps_lines: bool) -> None:
+    def __init__(self, *arguments: Any, spares_concats: bool, keeps_lines: bool) -> None:
         super().__init__(*arguments)
-        self._keeps_lines = keeps_lines
-        self._caches = set(self.source.inputs.values() if keeps_caches else ())
+        self._spares_concats, self._keeps_lines = spares_concats, keeps_lines
+        self._caches = set(self.source.inputs.values() if spares_concats else ())
         self._stored: dict[Tensor, _Stored] = {}
         self._made: dict[Hashable, Tensor] = {}
         self._written: set[Layer] = set()
@@ -182,6 +183,9 @@ class _Layout(Rebuilder):
             op = replace(op, axes=tuple(map(lead.axes.index, reduced)))
             self._keep(layer, op, [lead.tensor], lead.axes, lead.pending)
             return True
+        stacks = isinstance(op, ops.Concat) and op.axis % rank == rank - 1
+        if stacks and self._spares_concats and _is_unit(moved[0].info.shape[-1]):
+            order = (*(axis for axis in order if axis != rank - 1), rank - 1)
         axes: Axes = order
         if isinstance(op, ops.Reduce) and not op.keep_dims:
             kept = [axis for axis in range(rank) if axis not in op.reduced_axes(rank)]

@@ -77,7 +77,7 @@ class Recipe:
         held = resolve_held(self.keep_float32, graph, owners)
         # A plugin for API 1.0 is offered the layers that it has always been.
         sink = partial(
-            sink_transposes, keeps_caches=self._takes_sizes, keeps_lines=self._takes_sizes
+            sink_transposes, spares_concats=self._takes_sizes, keeps_lines=self._takes_sizes
         )
         stages: Sequence[Callable[..., Graph]] = keep_quantized, sink
         if any(ops.Quantized in candidate.wholes for candidate in self.candidates):

@@ -39,7 +39,7 @@
         const int q{{ r }} = {{ shared.row_start("q", q_batch, row(r)) }};
         score{{ r }} = 0;
   {% endfor %}
-        const int4 at = key + (int4)(0, 1, 2, 3), read = min(at, end - 1);
+        const int4 at = key + (int4)(0, 1, 2, 3), read = min(at, (int4)(end - 1));
         const int4 k_starts = {{ shared.stack_start("k", k_batch) }} + read * k_row_step;
         #pragma unroll 1
         for (int c = 0; c < {{ depth }}; c += 4) {
@@ -88,7 +88,7 @@
         const int v_start = {{ shared.stack_start("v", v_batch) }}, count = min((end - first + 3) >> 2, {{ most_lanes }});
         #pragma unroll 1
         for (int other = 0; other < count; ++other) {
-          const int4 v_starts = v_start + min(first + 4 * other + (int4)(0, 1, 2, 3), end - 1) * v_row_step;
+          const int4 v_starts = v_start + min(first + 4 * other + (int4)(0, 1, 2, 3), (int4)(end - 1)) * v_row_step;
   {% for s in range(slices) %}
           {
             const int c = min(4 * lane + {{ s * block }}, {{ (value_depth - 1) // 4 * 4 }});
