@@ -4,6 +4,32 @@
    The softmax is online: the keys come in blocks, and a row keeps its `peak` score, the `total` of
    its weights relative to that peak, and its weighted sums. A higher peak shrinks the other two. #}
 {% import "access.cl" as access %}
+{% import "rounding.cl" as rounding %}
+{% import "vectors.cl" as vectors %}
+
+{% macro helpers() %}
+{% set F, I = "float%d" % width, "int%d" % width %}
+#ifndef HAVE_WEIGHT_{{ width }}
+#define HAVE_WEIGHT_{{ width }}
+// e^x for x <= 0, as 2^k times a series. A weight under 2^-100 is zero: subnormals are slow.
+static {{ F }} weight_{{ width }}({{ F }} x) {
+{{ rounding.nearest("x * M_LOG2E_F", F, I) -}}
+  const {{ F }} rest = x * M_LOG2E_F - k;
+  {{ F }} sum = 1.5403530e-4f;
+  {% for term in ("1.3333558e-3", "9.6181291e-3", "5.5504109e-2", "0.24022651", "0.69314718", "1.0") %}
+  sum = sum * rest + {{ term }}f;
+  {% endfor %}
+  sum *= as_{{ F }}((as_u{{ I }}(power) + 127) << 23);
+  return {{ vectors.pick("x < -69.0f", "(%s)(0)" % F, "sum", F) }};
+}
+// A driver's tanh takes more registers.
+static {{ F }} capped_{{ width }}({{ F }} x) {
+  const {{ F }} square = x * x, e = weight_{{ width }}(-2.0f * fabs(x));
+  const {{ F }} series = x + x * square * (square * (2.0f / 15.0f) - 1.0f / 3.0f);
+  return {{ vectors.pick("square < 0.01f", "series", "copysign((1.0f - e) / (1.0f + e), x)", F) }};
+}
+#endif
+{% endmacro %}
 
 {% macro batch_and_head() %}
     const int batch = (uint)stack / kv_heads, kv_head = stack - batch * kv_heads;
@@ -41,7 +67,7 @@
   {% set F, I = "(float%d)" % width, "(int%d)" % width %}
         {{ score }} *= {{ scale | literal }};
   {% if softcap %}
-        {{ score }} = {{ softcap | literal }} * tanh({{ score }});
+        {{ score }} = {{ softcap | literal }} * capped_{{ width }}({{ score }});
   {% endif %}
   {% if masking == "added" %}
         {{ score }} += {{ given }};

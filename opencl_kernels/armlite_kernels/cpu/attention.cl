@@ -10,18 +10,7 @@
 {% set key_vectors, value_vectors = -(-depth // width), -(-value_depth // width) %}
 
 {% block helpers %}
-#ifndef HAVE_WEIGHT_{{ width }}
-#define HAVE_WEIGHT_{{ width }}
-// e^x for x <= 0, as 2^k times a series. A weight under 2^-100 is zero: subnormals are slow.
-static {{ F }} weight_{{ width }}({{ F }} x) {
-  const {{ F }} shifted = x * M_LOG2E_F + 12583039.0f, rest = x * M_LOG2E_F - (shifted - 12583039.0f);
-  {{ F }} sum = 1.5403530e-4f;
-  {% for term in ("1.3333558e-3", "9.6181291e-3", "5.5504109e-2", "0.24022651", "0.69314718", "1.0") %}
-  sum = sum * rest + {{ term }}f;
-  {% endfor %}
-  return x < -69.0f ? ({{ F }})(0) : sum * as_{{ F }}(as_{{ I }}(shifted) << 23);
-}
-#endif
+{{ shared.helpers() }}
 {% endblock %}
 
 {% macro one_row() %}

@@ -3,6 +3,10 @@
 {% import "access.cl" as access %}
 {% import "attention_rows.cl" as shared with context %}
 
+{% block helpers %}
+{{ shared.helpers() }}
+{% endblock %}
+
 {% block body %}
   {% set softmax = access.load(parts, "first + split", "parts_channels - 4") %}
 {{ shared.batch_and_head() }}
@@ -12,7 +16,7 @@
     for (int split = 0; split < splits; ++split) peak = fmax(peak, {{ softmax }}.x);
     for (int split = 0; split < splits; ++split) {
       const float4 own = {{ softmax }};
-      const float shrink = exp_4((float4)(own.x - peak)).x;
+      const float shrink = weight_4((float4)(own.x - peak)).x;
       total += own.y * shrink;
       sum += {{ access.load(parts, "first + split", "c") }} * shrink;
     }

@@ -13,10 +13,20 @@ from armlite_backends.opencl.lowering.kernel import Kernel
 from armlite_backends.opencl.lowering.operands import ceil_div
 from armlite_backends.opencl.passes import strides
 from armlite_backends.opencl.passes.strides import Strided
-from armlite_backends.opencl.sizes import common_power, exceeds, power_of_two, same, usual, varies
+from armlite_backends.opencl.sizes import (
+    argument,
+    common_power,
+    exceeds,
+    power_of_two,
+    same,
+    usual,
+    varies,
+)
 
 MOST_DEPTH = 256
 _MOST_SPLITS = 16
+_REGISTERS_FOR_A_ROW = 24  # Of a GPU, with its share of the keys and their addresses.
+_REGISTERS_FOR_SUMS = 96
 _TOLERATED_WASTE = 1.08
 
 
@@ -134,14 +144,16 @@ def in_vectors(group: Group, layer: Layer, registers: int) -> None:
     )
 
 
-def in_teams(group: Group, layer: Layer) -> None:
+def in_teams(group: Group, layer: Layer, registers: int) -> None:
     """For a GPU; see gpu/attention.cl. Where few rows would leave it idle, the keys are split."""
     whole, target = _Attention(group, layer), group.target
     rows, value_depth = whole.rows, whole.depths[1]
     lanes = min(max(power_of_two(ceil_div(value_depth, 4)), 4), FIXED_LANES)
     slices = ceil_div(value_depth, 4 * lanes)
-    tile_rows = 4 // slices if varies(rows) else min(4 // slices, rows)
-    tiles = ceil_div(rows, tile_rows)
+    assert isinstance(layer.op, ops.Attention)
+    fitting = registers // _REGISTERS_FOR_A_ROW - bool(layer.op.softcap)
+    tile_rows = max(min(4 // slices, fitting, 4 if varies(rows) else rows), 1)
+    tiles, parks = ceil_div(rows, tile_rows), registers < _REGISTERS_FOR_SUMS
     most = min(target.work_items // (lanes * usual(whole.stacks)), _MOST_SPLITS)
     if not varies(whole.keys):
         most = min(most, ceil_div(whole.keys, 4 * lanes))
@@ -151,8 +163,8 @@ def in_teams(group: Group, layer: Layer) -> None:
 
     names = ("q", "k", "v", "mask") if is_split else ("q", "k", "v", "mask", "y")
     kernel, parameters = whole.kernel("attention", 4, names)
-    kernel.needs_functions = True
-    kernel.sizes(splits=splits)
+    # Mesa unrolls a loop of known length, and then spills.
+    kernel.sizes(splits=splits, depth=argument(whole.depths[0]))
     # For each row of each split: its sums, and a vector with its peak and its total.
     room, length = (tiles + most - 1) * tile_rows * whole.stacks, 4 * ceil_div(value_depth, 4) + 4
     parts = group.scratch(TensorInfo((room, length), "float32")) if is_split else None
@@ -163,7 +175,9 @@ def in_teams(group: Group, layer: Layer) -> None:
         {"piece": tiles * splits, "stack": whole.stacks},
         lanes=lanes,
         adjacent_lanes=True,
-        local_bytes=16 * (tile_rows + 1),
+        local_bytes=16 * (tile_rows + 1) * (lanes + 1) // lanes
+        + 16 * (tile_rows * slices + 1) * parks,
+        parks=parks,
         tile_rows=tile_rows,
         slices=slices,
         is_split=is_split,
@@ -172,7 +186,6 @@ def in_teams(group: Group, layer: Layer) -> None:
     )
     if parts is not None:
         kernel, parameters = whole.kernel("attention_merge", 4, ("y",))
-        kernel.needs_functions = True
         kernel.sizes(splits=splits)
         kernel.operand("parts", parts)
         axes = {"vector": ceil_div(value_depth, 4), "row": rows, "stack": whole.stacks}

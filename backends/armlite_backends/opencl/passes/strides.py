@@ -106,12 +106,14 @@ def _after(move: Layer, found: Strided, *, is_mask: bool) -> Strided | None:
         return found._replace(steps=broadcast(x.shape, steps, y.shape))
     if isinstance(op, ops.Slice):
         axes = list(zip(op.spans(x), steps, strict=True))
+        if not all(not varies(stride) and stride > 0 for (_, _, stride), _ in axes):
+            return None  # The kernels only step forwards.
         start = found.start + sum(first * step for (first, _, _), step in axes)
         if varies(x.size) and not is_symbolic(x.size):  # A `Varying` has lost its mark.
             start = argument(start)
         steps = [stride * step for (_, _, stride), step in axes]
         # A step may be huge along an axis of one element, where it is never taken.
-        steps = [step if varies(step) or abs(step) <= INDEX_LIMIT else 0 for step in steps]
+        steps = [step if varies(step) or step <= INDEX_LIMIT else 0 for step in steps]
         return found._replace(start=start, steps=steps)
     if isinstance(op, ops.Cast):
         return found if (x.dtype.name, y.dtype.name) == ("float16", "float32") else None

@@ -120,7 +120,7 @@ class GpuTarget(Target):
         self.multiply(group, matmul.as_product(group, layer))
 
     def attention(self, group: Group, layer: Layer) -> None:
-        attention.in_teams(group, layer)
+        attention.in_teams(group, layer, self.registers)
 
     def winograd_transform(self, group: Group, transform: winograd.Transform) -> None:
         winograd.transform_by_rows(group, transform)
