@@ -214,6 +214,17 @@ def embedding_that_is_also_weights(build: Builder) -> Any:
     return build(ops.FullyConnected(), rows, table)
 
 
+def packed_embedding_that_is_also_weights(build: Builder) -> Any:
+    table = build.tensor(constant(37, 18, dtype="uint8", low=0, high=255))
+    scales, zero_points = (
+        constant(37, 3, low=-0.1, high=0.1),
+        constant(dtype="uint8", low=0, high=15),
+    )
+    op = ops.PackedFullyConnected(bits=4, block_size=16)
+    rows = build(ops.Gather(), table, Values((2, 3), "int32", low=-37, high=36))
+    return rows, build(op, (2, 36), table, scales, zero_points)
+
+
 def one_row_by_a_large_matrix(build: Builder) -> Any:
     weights = constant(261, 263, low=-0.1, high=0.1)
     return build(_RELU, build(ops.FullyConnected(), (1, 263), weights, constant(261)))
@@ -250,6 +261,7 @@ GRAPH_CASES = tuple(
         pooling_between_convolutions,
         few_channels_each_with_a_constant,
         embedding_that_is_also_weights,
+        packed_embedding_that_is_also_weights,
         one_row_by_a_large_matrix,
     )
 )

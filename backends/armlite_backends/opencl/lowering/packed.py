@@ -7,6 +7,7 @@ within one block. What fills no step is the tail.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from armlite import ops
 from armlite.backend import Layer, LazyArray, Tensor
 from armlite_backends.opencl.lowering.group import Group
 from armlite_backends.opencl.lowering.kernel import Kernel
+from armlite_backends.opencl.lowering.setting import PackedMatrix
 from armlite_backends.opencl.lowering.weights import stored_type
 from armlite_backends.opencl.sizes import is_symbolic
 
@@ -34,8 +36,15 @@ class Row:
     """If all blocks have the same."""
 
 
-Arrangement = Callable[[LazyArray, int], LazyArray]
-"""From a matrix with a row for each output, and the outputs of a tile, to what a kernel reads."""
+class Packing(NamedTuple):
+    """Each function takes a matrix with a row for each output, and the outputs of a `tile`."""
+
+    tile: int
+    words: Callable[[LazyArray, int], LazyArray]
+    blocks: Callable[[LazyArray, int], LazyArray]
+    """For scales and zero points."""
+    layout: str
+    """What take_packed.cl calls the arrangement of the words."""
 
 
 def refusal(layer: Layer) -> str | None:
@@ -70,31 +79,29 @@ def row_of(layer: Layer) -> Row:
     )
 
 
-def add_operands(
-    group: Group, kernel: Kernel, layer: Layer, tile: int, words: Arrangement, blocks: Arrangement
-) -> None:
+def add_operands(group: Group, kernel: Kernel, layer: Layer, packing: Packing) -> None:
     """The weights, scales and zero points, with their outputs padded to whole tiles."""
-    op, (x, weights, scales, zero_points, *_) = layer.op, layer.inputs
+    op, (x, weights, scales, zero_points, *_), tile = layer.op, layer.inputs, packing.tile
     assert isinstance(op, ops.PackedFullyConnected)
 
-    def add(name: str, tensor: Tensor, values: LazyArray, arrange: Arrangement) -> None:
+    def add(name: str, tensor: Tensor, values: LazyArray) -> None:
+        is_weights, (rows, columns) = name == "weights", tensor.info.shape
+        arrange = packing.words if is_weights else packing.blocks
+
         def create() -> Tensor:
-            arranged = arrange(values.pad(0, -values.shape[0] % tile), tile)
+            arranged = arrange(values.pad(0, -rows % tile), tile)
             return Tensor.constant(arranged, name=f"{tensor.name}/packed")
 
-        kernel.operand(name, group.remember((arrange, tensor, tile, values.dtype), create))
+        held = group.remember((arrange, tensor, tile, values.dtype), create)
+        layout = packing.layout if is_weights else "blocks"
+        group.setting.matrices[tensor] = PackedMatrix(held, layout, (rows, columns), exact=True)
+        kernel.operand(name, held)
 
-    add("weights", weights, weights.lazy.pad(1, -weights.info.shape[1] % 4), words)
-    narrowest = stored_type(scales, group.setting, exact=True)
-    add("scales", scales, scales.lazy.astype(narrowest), blocks)
+    add("weights", weights, weights.lazy.pad(1, -weights.info.shape[1] % 4))
+    add("scales", scales, scales.lazy.astype(stored_type(scales, group.setting, exact=True)))
     if zero_points.info.rank:
-        values = zero_points.lazy
-        add(
-            "zero_points",
-            zero_points,
-            values.astype(np.float32) if values.dtype.kind == "f" else values,
-            blocks,
-        )
+        is_float = zero_points.info.dtype.kind == "f"
+        add("zero_points", zero_points, zero_points.lazy.astype(np.float32 if is_float else np.uint8))
     depth, channels, step = int(x.info.shape[-1]), weights.info.shape[0], row_of(layer).step
     block_size = op.block_size if op.block_size < depth else depth + -depth % step
     kernel.sizes(rows=x.info.size // depth, depth=depth, channels=channels, block_size=block_size)

@@ -28,7 +28,7 @@ def _by_rows(group: Group, layer: Layer, rows: int) -> None:
     x, row = layer.inputs[0], packed.row_of(layer)
     kernel = group.kernel("packed_vector", 4)
     kernel.operand("x", x, width=row.word)
-    packed.add_operands(group, kernel, layer, _CHANNELS, _words, _blocks)
+    packed.add_operands(group, kernel, layer, _PACKING)
     vectors = ceil_div(layer.outputs[0].info.shape[-1], _CHANNELS)
     # A step is as much work as several of a reduction, so each may get a lane of its own.
     lanes = group.target.lanes(
@@ -51,7 +51,7 @@ def _by_tiles(group: Group, layer: Layer, rows: int, registers: int) -> None:
     tile_rows, tile_vectors = group.choose("tile", tiles)
     kernel = group.kernel("packed_tile", 4)
     kernel.operand("x", x, width=row.word, read_as="float16" if halves else None)
-    packed.add_operands(group, kernel, layer, _CHANNELS, _words, _blocks)
+    packed.add_operands(group, kernel, layer, _PACKING)
     group.launch(
         kernel,
         {"vector": ceil_div(y.info.shape[-1], 4 * tile_vectors), "tile": ceil_div(rows, tile_rows)},
@@ -71,3 +71,6 @@ def _words(weights: LazyArray, tile: int) -> LazyArray:
 
 def _blocks(parameters: LazyArray, tile: int) -> LazyArray:
     return parameters.transpose(1, 0)
+
+
+_PACKING = packed.Packing(_CHANNELS, _words, _blocks, "quads")

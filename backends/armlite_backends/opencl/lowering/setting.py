@@ -26,6 +26,8 @@ class PackedMatrix(NamedTuple):
     layout: str
     shape: tuple[int, int]
     """Before packing: output channels by the length of a sum."""
+    exact: bool = False
+    """It has the values of the weights in any precision."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +61,7 @@ class Setting:
     choices: Mapping[Layer, Mapping[str, Any]] = field(default_factory=dict)
     """By a group's head: answers to `Group.choose` that replace the defaults."""
     matrices: dict[Tensor, PackedMatrix] = field(default_factory=dict)
-    """By their float weights. Lowering a product adds to it."""
+    """By the weights that they were packed from. Lowering a product adds to it."""
 
     def stored(self, tensor: Tensor) -> np.dtype[Any]:
         if tensor in self.widened:

@@ -18,13 +18,15 @@ def find_matrix(group: Group, layer: Layer) -> PackedMatrix | None:
     """The packed weights that have this Gather's rows, with no loss that it would not have."""
     assert isinstance(layer.op, ops.Gather)
     table, setting = layer.inputs[0], group.setting
-    if not table.is_constant or table.info.rank != 2 or layer.op.axis % 2:
+    shape = table.info.shape  # The scales of a table's blocks end in a unit axis.
+    is_matrix = len(shape) == 2 or same_shape(shape[2:], (1,))
+    if not table.is_constant or not is_matrix or layer.op.axis % len(shape):
         return None
     for weights, matrix in setting.matrices.items():
         alike = (
-            same_shape(matrix.shape, table.info.shape) and weights.info.dtype == table.info.dtype
+            same_shape(matrix.shape, shape[:2]) and weights.info.dtype == table.info.dtype
         )
-        rounded = setting.float16 and matrix.tensor.info.dtype != table.info.dtype
+        rounded = setting.float16 and not matrix.exact and matrix.tensor.info.dtype != table.info.dtype
         usable = alike and (group.stores_halves or not rounded)
         if usable and _is_tied(group, table, weights):
             return matrix
@@ -38,7 +40,9 @@ def gather(group: Group, layer: Layer, matrix: PackedMatrix) -> None:
     kernel.operand("indices", indices)
     kernel.sizes(size=size, channels=channels, block=matrix.tensor.info.shape[-1])
     axes = {"c": channels, "row": indices.info.size}
-    group.launch(kernel, axes, work=8, epilogue=group.epilogue(kernel))
+    by_element = layer.inputs[0].info.rank > 2
+    epilogue = group.epilogue(kernel)
+    group.launch(kernel, axes, work=8, layout=matrix.layout, by_element=by_element, epilogue=epilogue)
 
 
 def _is_tied(group: Group, table: Tensor, weights: Tensor) -> bool:

@@ -21,7 +21,7 @@ def multiply(group: Group, layer: Layer, registers: int) -> None:
     vectors = min(registers // 8, ceil_div(channels, kernel.width))
     tile, many = vectors * kernel.width, exceeds(rows, _FEW_ROWS)
     kernel.operand("x", x, width=row.word)
-    packed.add_operands(group, kernel, layer, tile, _words, _blocks)
+    packed.add_operands(group, kernel, layer, packed.Packing(tile, _words, _blocks, "words"))
     group.launch(
         kernel,
         {"tile": ceil_div(channels, tile), "band": ceil_div(rows, _BAND_ROWS)},
