@@ -11,12 +11,12 @@
   {{ floats(zero_points, index) if row.zero_point is none else row.zero_point | literal }}
 {%- endmacro %}
 
-{# The inputs for one word, of which the first `count` exist. The others are zeros. #}
-{% macro inputs(x, index, count) -%}
+{# A vector of inputs, of which the first `count` exist. The others are zeros. #}
+{% macro inputs(x, address, count) -%}
   {% if count >= x.width -%}
-    load_{{ vectors.name(x) }}({{ vectors.address(x, index) }})
+    load_{{ vectors.name(x) }}({{ address }})
   {%- else -%}
-    ({{ x.vector }})({% for i in range(x.width) %}{{ access.element(x, "%s + %d" % (index, i)) if i < count else "(%s)0" % x.scalar }}{{ "" if loop.last else ", " }}{% endfor %})
+    ({{ x.vector }})({% for i in range(x.width) %}{{ access.element(x, i, "(%s)" % address) if i < count else "(%s)0" % x.scalar }}{{ "" if loop.last else ", " }}{% endfor %})
   {%- endif %}
 {%- endmacro %}
 

@@ -25,7 +25,7 @@
   {% for first in range(0, count, row.word) %}
     {% set at = "first_word + (k + %d) / %d * %d" % (first, row.word, columns) %}
         {
-        inputs += {{ unpacking.inputs(x, "start + k + %d" % first, count - first) }};
+        inputs += {{ unpacking.inputs(x, "x + (start + k + %d)" % first, count - first) }};
     {% if (first // row.word * columns) % 16 == 0 %}
         #if defined(__x86_64__) || defined(__aarch64__)
         __builtin_prefetch((const void *)((size_t)(weights + {{ at }}) + 1024), 0, 3);

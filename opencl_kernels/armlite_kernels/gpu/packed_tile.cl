@@ -7,24 +7,27 @@
 {% extends "kernel.cl" %}
 {% import "access.cl" as access %}
 {% import "unpacking.cl" as unpacking %}
+{% import "vectors.cl" as vectors %}
 {% from "epilogue.cl" import finish %}
 
 {% set halves = x.scalar == "half" %}
 {% set V = x.scalar ~ "4" %}
 
 {% macro word(count) %}
-  {% for i in range(tile_rows) %}
-      const {{ x.vector }} value{{ i }} = {{ unpacking.inputs(x, "at + %d * depth" % i, count) }};
-  {% endfor %}
       {{ V }} w;
   {% for j in range(tile_vectors) %}
       const uint4 words{{ j }} = {{ access.load_from(weights, "words + %d" % (4 * j), "0") }};
   {% endfor %}
-  {% for k in range([count, row.word] | min) %}
+      {{ x.vector }}{% for i in range(tile_rows) %} value{{ i }}{{ ";" if loop.last else "," }}{% endfor %}
+
+  {% for k in range(count) %}
+    {% for i in range(tile_rows) if k % x.width == 0 %}
+      value{{ i }} = {{ unpacking.inputs(x, vectors.address(x, "at + %d * depth + %d" % (i, k)), count - k) }};
+    {% endfor %}
     {% for j in range(tile_vectors) %}
       w = convert_{{ V }}({{ unpacking.bytes(row, "words%d" % j, k) }}) * {{ "(half)0x1p-%df" % row.bits if halves else "scale%d" % j }} + offset{{ j }};
       {% for i in range(tile_rows) %}
-      {{ "sum" if halves else "total" }}{{ i }}_{{ j }} += value{{ i }}.s{{ k }} * w;
+      {{ "sum" if halves else "total" }}{{ i }}_{{ j }} += value{{ i }}.s{{ k % x.width }} * w;
       {% endfor %}
     {% endfor %}
   {% endfor %}

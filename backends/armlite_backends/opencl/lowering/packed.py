@@ -79,7 +79,7 @@ def row_of(layer: Layer) -> Row:
     )
 
 
-def add_operands(group: Group, kernel: Kernel, layer: Layer, packing: Packing) -> None:
+def add_operands(group: Group, kernel: Kernel, layer: Layer, packing: Packing, block_width: int | None = None) -> None:
     """The weights, scales and zero points, with their outputs padded to whole tiles."""
     op, (x, weights, scales, zero_points, *_), tile = layer.op, layer.inputs, packing.tile
     assert isinstance(op, ops.PackedFullyConnected)
@@ -95,7 +95,7 @@ def add_operands(group: Group, kernel: Kernel, layer: Layer, packing: Packing) -
         held = group.remember((arrange, tensor, tile, values.dtype), create)
         layout = packing.layout if is_weights else "blocks"
         group.setting.matrices[tensor] = PackedMatrix(held, layout, (rows, columns), exact=True)
-        kernel.operand(name, held)
+        kernel.operand(name, held, width=None if is_weights else block_width)
 
     add("weights", weights, weights.lazy.pad(1, -weights.info.shape[1] % 4))
     add("scales", scales, scales.lazy.astype(stored_type(scales, group.setting, exact=True)))

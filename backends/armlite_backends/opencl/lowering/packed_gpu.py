@@ -3,33 +3,37 @@
 import numpy as np
 
 from armlite.backend import Layer, LazyArray
+from armlite_backends.opencl.launch.plan import FIXED_LANES
 from armlite_backends.opencl.lowering import packed
 from armlite_backends.opencl.lowering.group import Group
 from armlite_backends.opencl.lowering.operands import ceil_div
-from armlite_backends.opencl.sizes import exceeds, same
+from armlite_backends.opencl.lowering.tiling import Gpu
+from armlite_backends.opencl.sizes import argument, exceeds, same
 
 _FEW_ROWS = 8
 _CHANNELS = 8  # Of the matrix-vector kernel's work-item, and so what the weights are padded to.
 _REGISTERS_FOR_WIDE_TILES = 96
 
 
-def multiply(group: Group, layer: Layer, registers: int) -> None:
+def multiply(group: Group, layer: Layer, gpu: Gpu) -> None:
     """Where the rows vary, a run gives work to only one of the two kernels."""
     x = layer.inputs[0].info
     rows = x.size // x.shape[-1]
     many = exceeds(rows, _FEW_ROWS)
     if not same(many, 1):
-        _by_rows(group, layer, rows * (1 - many))
+        _by_rows(group, layer, rows * (1 - many), gpu)
     if not same(many, 0):
-        _by_tiles(group, layer, rows * many, registers)
+        _by_tiles(group, layer, rows * many, gpu.registers)
 
 
-def _by_rows(group: Group, layer: Layer, rows: int) -> None:
+def _by_rows(group: Group, layer: Layer, rows: int, gpu: Gpu) -> None:
     x, row = layer.inputs[0], packed.row_of(layer)
     kernel = group.kernel("packed_vector", 4)
-    kernel.operand("x", x, width=row.word)
-    packed.add_operands(group, kernel, layer, _PACKING)
+    inputs = kernel.operand("x", x, width=min(row.word, 16 // group.setting.stored(x).itemsize))
+    packed.add_operands(group, kernel, layer, _PACKING, block_width=_CHANNELS)
     vectors = ceil_div(layer.outputs[0].info.shape[-1], _CHANNELS)
+    for name, stride in (("near_stride", 16), ("far_stride", 32 * vectors - 16)):
+        kernel.sizes(**{name: argument(stride) if gpu.strides_as_arguments else stride})
     # A step is as much work as several of a reduction, so each may get a lane of its own.
     lanes = group.target.lanes(
         group, vectors, 4 * (int(x.info.shape[-1]) // row.step), adjacent=False
@@ -37,7 +41,8 @@ def _by_rows(group: Group, layer: Layer, rows: int) -> None:
     group.launch(
         kernel,
         {"vector": vectors, "line": rows},
-        lanes=lanes,
+        lanes=min(lanes, FIXED_LANES),
+        unrolled=row.bits == 4 and inputs.alignment == 16,
         row=row,
         epilogue=group.epilogue(kernel, packed.bias_of(layer)),
     )
@@ -50,7 +55,7 @@ def _by_tiles(group: Group, layer: Layer, rows: int, registers: int) -> None:
     tiles = [(4, 2), (4, 1), (8, 1)] if registers >= _REGISTERS_FOR_WIDE_TILES else [(4, 1), (2, 2)]
     tile_rows, tile_vectors = group.choose("tile", tiles)
     kernel = group.kernel("packed_tile", 4)
-    kernel.operand("x", x, width=row.word, read_as="float16" if halves else None)
+    kernel.operand("x", x, width=row.word if halves else 4, read_as="float16" if halves else None)
     packed.add_operands(group, kernel, layer, _PACKING)
     group.launch(
         kernel,

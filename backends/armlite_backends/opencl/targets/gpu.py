@@ -111,7 +111,7 @@ class GpuTarget(Target):
         )
 
     def packed_product(self, group: Group, layer: Layer) -> None:
-        packed_gpu.multiply(group, layer, self.registers)
+        packed_gpu.multiply(group, layer, tiling.Gpu(self.registers, self.strides_as_arguments))
 
     def depthwise(self, group: Group, layer: Layer) -> None:
         depthwise.convolve(group, layer)
