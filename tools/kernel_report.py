@@ -30,9 +30,15 @@ from mesa.estimate import Estimate, estimate
 
 WARPS = {"mali-g52": 8, "mali-g610": 16, "adreno-660": 64, "adreno-740": 64}
 LEAST_CHANNELS = 32
+WEIGHTS_IN_A_STEP = 8 * 32  # Of packed_vector.cl.
 # Instructions for each multiply-add: in the hot loop of a kind of layer, and in a whole model.
 LOOP_BARS = {
-    "mali-g610": {"half convolution": 0.85, "half depthwise": 3.0, "8-bit pointwise": 0.55},
+    "mali-g610": {
+        "half convolution": 0.85,
+        "half depthwise": 3.0,
+        "8-bit pointwise": 0.55,
+        "4-bit vector": 3.0,
+    },
     "adreno-740": {"half convolution": 1.6, "half depthwise": 4.0, "8-bit pointwise": 0.7},
 }
 MODEL_BARS = {
@@ -56,11 +62,15 @@ class Row:
     kind: str
     """One of those in `LOOP_BARS`, "one pixel" for a layer of such lines, or nothing."""
     estimate: Estimate
+    weights: int = 0
+    """The packed ones that the hot loop takes. Their other products are not counted as work."""
 
     @property
     def per_multiply_add(self) -> float | None:
         hot = self.estimate.hot
-        is_product = self.kernel.startswith(("convolution", "depthwise"))
+        if self.weights:
+            return hot.instructions / self.weights
+        is_product = self.kernel.startswith(("convolution", "depthwise", "packed"))
         return hot.instructions / hot.multiply_adds if is_product and hot.multiply_adds else None
 
 
@@ -115,6 +125,9 @@ def kind_of(launch: Launch) -> str:
     halves = re.search(r"half\d* sum0", launch.source)
     if channels < LEAST_CHANNELS or "x_period" in sizes:
         return ""
+    if launch.name.startswith("packed_vector") and "0x0f0f0f0f" in launch.source:
+        whole_steps = sizes["depth"] % 32 == sizes["block_size"] % 32 == 0
+        return "4-bit vector" if whole_steps and sizes["depth"] > 32 else ""
     if sizes.get("x_output") == 1:  # Then each weight that a work-item loads is used once.
         return "one pixel"
     if launch.name.startswith("depthwise"):
@@ -135,8 +148,16 @@ def measure(job: Job) -> Result:
         except compiler.BuildError as error:
             failures.append(f"{launch.name} of {layer.name!r}: {error}")
             continue
+        kind = kind_of(launch)
+        weights = WEIGHTS_IN_A_STEP * (kind == "4-bit vector")
         rows.append(
-            Row(layer=layer.name, kernel=launch.name, kind=kind_of(launch), estimate=known[key])
+            Row(
+                layer=layer.name,
+                kernel=launch.name,
+                kind=kind,
+                estimate=known[key],
+                weights=weights,
+            )
         )
     mesa.close()
     work = sum(layer.op.multiply_adds for layer in dict.fromkeys(layer for layer, _ in launches))

@@ -215,18 +215,25 @@ def test_weights_stay_packed(name, backend, tmp_path):
 
 @pytest.mark.opencl
 @pytest.mark.parametrize(
-    ("target", "precision"), [("mali", "float32"), pytest.param("cpu", "float16", marks=pytest.mark.slow)]
+    ("target", "precision"),
+    [("mali", "float32"), pytest.param("cpu", "float16", marks=pytest.mark.slow)],
 )
 def test_a_tied_embedding_is_held_once(target, precision):
     (weights, scales, zeros), fields = nbits(128, 203, 32, zeros="packed")
     nodes = [
         helper.make_node("Reshape", ["w", "shape"], ["table"]),
-        helper.make_node("GatherBlockQuantized", ["table", *"isz"], ["rows"], block_size=32, **MICROSOFT),
+        helper.make_node(
+            "GatherBlockQuantized", ["table", *"isz"], ["rows"], block_size=32, **MICROSOFT
+        ),
         helper.make_node("MatMulNBits", ["rows", *"wsz"], ["y"], **fields),
     ]
     feeds, shape = {"i": np.array([[202, 0, 77, -2]])}, np.array([203, 64])
-    model = make_model(nodes, feeds, ["rows", "y"], {"w": weights, "s": scales, "z": zeros, "shape": shape})
+    model = make_model(
+        nodes, feeds, ["rows", "y"], {"w": weights, "s": scales, "z": zeros, "shape": shape}
+    )
     data, options = model.SerializeToString(), {"opencl": {"target": target}}
-    with armlite.load(data, backends=["opencl"], precision=precision, backend_options=options) as loaded:
+    with armlite.load(
+        data, backends=["opencl"], precision=precision, backend_options=options
+    ) as loaded:
         assert_close(loaded.run(feeds).values(), oracle(model)(feeds))
         assert loaded.memory.constant_bytes <= 1.15 * len(data)

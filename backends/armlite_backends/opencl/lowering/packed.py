@@ -79,7 +79,9 @@ def row_of(layer: Layer) -> Row:
     )
 
 
-def add_operands(group: Group, kernel: Kernel, layer: Layer, packing: Packing, block_width: int | None = None) -> None:
+def add_operands(
+    group: Group, kernel: Kernel, layer: Layer, packing: Packing, block_width: int | None = None
+) -> None:
     """The weights, scales and zero points, with their outputs padded to whole tiles."""
     op, (x, weights, scales, zero_points, *_), tile = layer.op, layer.inputs, packing.tile
     assert isinstance(op, ops.PackedFullyConnected)
@@ -101,7 +103,11 @@ def add_operands(group: Group, kernel: Kernel, layer: Layer, packing: Packing, b
     add("scales", scales, scales.lazy.astype(stored_type(scales, group.setting, exact=True)))
     if zero_points.info.rank:
         is_float = zero_points.info.dtype.kind == "f"
-        add("zero_points", zero_points, zero_points.lazy.astype(np.float32 if is_float else np.uint8))
+        add(
+            "zero_points",
+            zero_points,
+            zero_points.lazy.astype(np.float32 if is_float else np.uint8),
+        )
     depth, channels, step = int(x.info.shape[-1]), weights.info.shape[0], row_of(layer).step
     block_size = op.block_size if op.block_size < depth else depth + -depth % step
     kernel.sizes(rows=x.info.size // depth, depth=depth, channels=channels, block_size=block_size)

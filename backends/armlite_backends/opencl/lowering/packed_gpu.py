@@ -34,15 +34,16 @@ def _by_rows(group: Group, layer: Layer, rows: int, gpu: Gpu) -> None:
     vectors = ceil_div(layer.outputs[0].info.shape[-1], _CHANNELS)
     for name, stride in (("near_stride", 16), ("far_stride", 32 * vectors - 16)):
         kernel.sizes(**{name: argument(stride) if gpu.strides_as_arguments else stride})
-    # A step is as much work as several of a reduction, so each may get a lane of its own.
-    lanes = group.target.lanes(
-        group, vectors, 4 * (int(x.info.shape[-1]) // row.step), adjacent=False
-    )
+    # A step is more work than one of a reduction, so a lane needs fewer.
+    steps = int(x.info.shape[-1]) // row.step
+    lanes = min(group.target.lanes(group, vectors, 2 * steps, adjacent=False), FIXED_LANES)
+    # With a tail, an address for each input or a single lane, Mali would run out of registers.
+    unrolled = row.bits == 4 and inputs.alignment == 16 and not row.tail and steps > 1
     group.launch(
         kernel,
         {"vector": vectors, "line": rows},
-        lanes=min(lanes, FIXED_LANES),
-        unrolled=row.bits == 4 and inputs.alignment == 16,
+        lanes=max(lanes, 2) if unrolled else lanes,
+        unrolled=unrolled,
         row=row,
         epilogue=group.epilogue(kernel, packed.bias_of(layer)),
     )

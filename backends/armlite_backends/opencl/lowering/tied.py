@@ -23,10 +23,10 @@ def find_matrix(group: Group, layer: Layer) -> PackedMatrix | None:
     if not table.is_constant or not is_matrix or layer.op.axis % len(shape):
         return None
     for weights, matrix in setting.matrices.items():
-        alike = (
-            same_shape(matrix.shape, shape[:2]) and weights.info.dtype == table.info.dtype
+        alike = same_shape(matrix.shape, shape[:2]) and weights.info.dtype == table.info.dtype
+        rounded = (
+            setting.float16 and not matrix.exact and matrix.tensor.info.dtype != table.info.dtype
         )
-        rounded = setting.float16 and not matrix.exact and matrix.tensor.info.dtype != table.info.dtype
         usable = alike and (group.stores_halves or not rounded)
         if usable and _is_tied(group, table, weights):
             return matrix
@@ -42,7 +42,9 @@ def gather(group: Group, layer: Layer, matrix: PackedMatrix) -> None:
     axes = {"c": channels, "row": indices.info.size}
     by_element = layer.inputs[0].info.rank > 2
     epilogue = group.epilogue(kernel)
-    group.launch(kernel, axes, work=8, layout=matrix.layout, by_element=by_element, epilogue=epilogue)
+    group.launch(
+        kernel, axes, work=8, layout=matrix.layout, by_element=by_element, epilogue=epilogue
+    )
 
 
 def _is_tied(group: Group, table: Tensor, weights: Tensor) -> bool:
