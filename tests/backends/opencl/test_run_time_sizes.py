@@ -11,9 +11,11 @@ from armlite import ops
 from armlite.testing.comparison import assert_close
 from armlite.testing.graph_cases import GRAPH_CASES
 from armlite.testing.operator_cases import OPERATOR_CASES
+from benchmarks import probes
 from support import onnx_files
 from support.networks import RELU, load_on
 from support.resized import Resized, at_small_sizes, expected_of, free_sizes
+from support.targets import target_here
 
 pytestmark = pytest.mark.opencl
 
@@ -201,3 +203,17 @@ def test_a_tuner_times_the_usual_sizes_and_its_winners_serve_all(runtime, tmp_pa
             feed = {"x": floats(1, *sides, 3)}
             assert_close(model.run(feed), expected_of(runtime, network, feed))
     assert "~8" in file.read_text()
+
+
+def test_the_kernels_before_a_count_still_run_as_one_batch():
+    if not target_here("cpu").batched:
+        pytest.skip("only PoCL runs kernels in batches")
+    network = armlite.Network()
+    y = network.input("x", (9,))
+    for _ in range(8):
+        y = network.add(ops.Cumulative(kind="sum", axis=0), y)
+    network.output("places", network.add(ops.NonZero(), y))
+    x = np.float32([0, 0, 0, 0, 0, 0, 0, 1, 0])
+    with load_on("opencl", network, **on("cpu")) as model:
+        assert model.run(x)["places"].tolist() == [[7, 8]]
+        assert probes.count_enqueues(model, {"x": x}) <= 3

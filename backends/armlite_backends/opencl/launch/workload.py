@@ -84,12 +84,24 @@ class Workload:
         output.shape = (*output.info.shape[:axis], count, *output.info.shape[axis + 1 :])
 
 
-def join(
-    stream: Stream, programs: Programs, workloads: Sequence[Workload]
-) -> Callable[[], None] | None:
-    """Their launches with no call in between, which costs as much as a launch does."""
-    if any(workload.plan.counted_axis is not None for workload in workloads):
-        return None
+def join(stream: Stream, programs: Programs, workloads: Sequence[Workload]) -> Callable[[], None]:
+    """Their launches with no call in between, which costs as much as a launch does.
+
+    Only a workload that reads a count back to the host stays by itself.
+    """
+    parts: list[Callable[[], None]] = []
+    for counts, group in itertools.groupby(workloads, lambda w: w.plan.counted_axis is not None):
+        stretch = list(group)
+        parts += stretch if counts else [_launcher_of(stream, programs, stretch)]
+
+    def run() -> None:
+        for part in parts:
+            part()
+
+    return parts[0] if len(parts) == 1 else run
+
+
+def _launcher_of(stream: Stream, programs: Programs, workloads: Sequence[Workload]) -> Launcher:
     bound: list[Bound] = []
     for batched, group in itertools.groupby(workloads, lambda w: w.batched):
         if batched:
