@@ -3,41 +3,47 @@
 import numpy as np
 
 from armlite.backend import Layer, LazyArray
+from armlite_backends.opencl.launch.plan import FIXED_LANES
 from armlite_backends.opencl.lowering import packed
 from armlite_backends.opencl.lowering.group import Group
 from armlite_backends.opencl.lowering.operands import ceil_div
-from armlite_backends.opencl.sizes import exceeds, same
+from armlite_backends.opencl.lowering.tiling import Gpu
+from armlite_backends.opencl.sizes import argument, exceeds, same
 
 _FEW_ROWS = 8
 _CHANNELS = 8  # Of the matrix-vector kernel's work-item, and so what the weights are padded to.
 _REGISTERS_FOR_WIDE_TILES = 96
 
 
-def multiply(group: Group, layer: Layer, registers: int) -> None:
+def multiply(group: Group, layer: Layer, gpu: Gpu) -> None:
     """Where the rows vary, a run gives work to only one of the two kernels."""
     x = layer.inputs[0].info
     rows = x.size // x.shape[-1]
     many = exceeds(rows, _FEW_ROWS)
     if not same(many, 1):
-        _by_rows(group, layer, rows * (1 - many))
+        _by_rows(group, layer, rows * (1 - many), gpu)
     if not same(many, 0):
-        _by_tiles(group, layer, rows * many, registers)
+        _by_tiles(group, layer, rows * many, gpu.registers)
 
 
-def _by_rows(group: Group, layer: Layer, rows: int) -> None:
+def _by_rows(group: Group, layer: Layer, rows: int, gpu: Gpu) -> None:
     x, row = layer.inputs[0], packed.row_of(layer)
     kernel = group.kernel("packed_vector", 4)
-    kernel.operand("x", x, width=row.word)
-    packed.add_operands(group, kernel, layer, _CHANNELS, _words, _blocks)
+    inputs = kernel.operand("x", x, width=min(row.word, 16 // group.setting.stored(x).itemsize))
+    packed.add_operands(group, kernel, layer, _PACKING, block_width=_CHANNELS)
     vectors = ceil_div(layer.outputs[0].info.shape[-1], _CHANNELS)
-    # A step is as much work as several of a reduction, so each may get a lane of its own.
-    lanes = group.target.lanes(
-        group, vectors, 4 * (int(x.info.shape[-1]) // row.step), adjacent=False
-    )
+    for name, stride in (("near_stride", 16), ("far_stride", 32 * vectors - 16)):
+        kernel.sizes(**{name: argument(stride) if gpu.strides_as_arguments else stride})
+    # A step is more work than one of a reduction, so a lane needs fewer.
+    steps = int(x.info.shape[-1]) // row.step
+    lanes = min(group.target.lanes(group, vectors, 2 * steps, adjacent=False), FIXED_LANES)
+    # With a tail, an address for each input or a single lane, Mali would run out of registers.
+    unrolled = row.bits == 4 and inputs.alignment == 16 and not row.tail and steps > 1
     group.launch(
         kernel,
         {"vector": vectors, "line": rows},
-        lanes=lanes,
+        lanes=max(lanes, 2) if unrolled else lanes,
+        unrolled=unrolled,
         row=row,
         epilogue=group.epilogue(kernel, packed.bias_of(layer)),
     )
@@ -50,8 +56,8 @@ def _by_tiles(group: Group, layer: Layer, rows: int, registers: int) -> None:
     tiles = [(4, 2), (4, 1), (8, 1)] if registers >= _REGISTERS_FOR_WIDE_TILES else [(4, 1), (2, 2)]
     tile_rows, tile_vectors = group.choose("tile", tiles)
     kernel = group.kernel("packed_tile", 4)
-    kernel.operand("x", x, width=row.word, read_as="float16" if halves else None)
-    packed.add_operands(group, kernel, layer, _CHANNELS, _words, _blocks)
+    kernel.operand("x", x, width=row.word if halves else 4, read_as="float16" if halves else None)
+    packed.add_operands(group, kernel, layer, _PACKING)
     group.launch(
         kernel,
         {"vector": ceil_div(y.info.shape[-1], 4 * tile_vectors), "tile": ceil_div(rows, tile_rows)},
@@ -71,3 +77,6 @@ def _words(weights: LazyArray, tile: int) -> LazyArray:
 
 def _blocks(parameters: LazyArray, tile: int) -> LazyArray:
     return parameters.transpose(1, 0)
+
+
+_PACKING = packed.Packing(_CHANNELS, _words, _blocks, "quads")
