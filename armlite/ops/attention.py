@@ -10,7 +10,8 @@ from armlite.graph.symbols import identical
 from armlite.graph.tensor import Tensor, TensorInfo
 from armlite.ops.checks import broadcast, require_float, require_same_type
 from armlite.ops.linear import BatchMatMul
-from armlite.ops.reduction import Softmax
+from armlite.ops.movement import Broadcast
+from armlite.ops.reduction import Cumulative, Softmax
 from armlite.ops.whole import Whole
 from armlite.ops.writer import LayerWriter
 
@@ -111,13 +112,18 @@ class Attention(Whole):
         if not self.causal:
             return scores
         queries, keys = scores.info.shape[-2:]
-        own = write.table((queries, 1), np.int32, lambda n, m: np.arange(m - n, m), queries, keys)
-        others = write.positions(keys, 1, 2, np.int32)
-        seen = write.compare("less_equal", others, own)
+        own, others = _left(write, (queries, 1), 0), _left(write, (1, keys), 1)
+        seen = write.compare("greater_equal", others, own)
         if self.window is not None:
-            before = write.binary("sub", own, min(self.window, 2**30))
-            seen = write.binary("and", seen, write.compare("greater", others, before))
+            before = write.binary("add", own, min(self.window, 2**30))
+            seen = write.binary("and", seen, write.compare("less", others, before))
         return write.select(seen, scores, hidden)
+
+
+def _left(write: LayerWriter, shape: tuple[int, int], axis: int) -> Tensor:
+    """n, n - 1, ... 1 along `axis`. A table would fix n where a backend has refused the whole."""
+    ones = write.add(Broadcast(shape=shape), write.constant(1, np.int32))
+    return write.add(Cumulative(kind="sum", axis=axis, reverse=True), ones)
 
 
 def _by_group(write: LayerWriter, product: BatchMatMul, x: Tensor, shared: Tensor) -> Tensor:
