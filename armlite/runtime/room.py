@@ -63,8 +63,14 @@ class Room:
     def _step_ahead(self, numbers: Sequence[int], needed: Sequence[int]) -> Sequence[int]:
         budget = max(2 * self._peak(needed), _SMALL_ARENA)
 
+        # A batch of 1 doubles at any factor, which may leave no room for a cache to grow.
+        return self._scaled(numbers, budget, least=1) or self._scaled(numbers, budget, least=2)
+
+    def _scaled(self, numbers: Sequence[int], budget: int, least: int) -> Sequence[int]:
+        """With the numbers from `least` on made as large as the budget allows."""
+
         def at(factor: float) -> Sequence[int]:
-            return self._at([math.ceil(number * factor) for number in numbers])
+            return self._at([math.ceil(n * factor) if abs(n) >= least else n for n in numbers])
 
         def is_too_much(factor: float) -> bool:
             return not (ahead := at(factor)) or self._peak(ahead) > budget

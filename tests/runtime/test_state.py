@@ -52,6 +52,21 @@ def test_a_concat_grows_state_in_place(monkeypatch):
     assert sum(copied) < 2000 * 256
 
 
+def test_state_gets_room_to_grow_beside_a_large_input_that_has_a_size_of_one():
+    source = from_text("""
+        g (float[1, n, width] sound, float[1, past] cache) => (y, grown) {
+            last = Constant<value_ints = [1, 2]>()  y = ReduceMax<keepdims = 0>(sound, last)
+            first = Constant<value_ints = [0]>()  peak = Unsqueeze(y, first)
+             grown = Concat<axis = 1>(cache, peak)
+        }""")
+    sound, cells = np.ones((1, 2, 5_000_000), np.float32), []
+    with load_on("reference", source, state=GROWING) as model:
+        for step in range(24):
+            assert model.run(sound[:, step > 0 :, step > 0 :])["y"] == 1
+            cells.append(model._latest.state["cache"].cell)
+    assert len(set(cells)) < 10
+
+
 def test_state_grows_along_an_inner_axis_and_follows_the_batch():
     source = from_text("""
         g (float[batch, 2, 1] x, float[batch, 2, past] cache) => (y, grown) {
