@@ -13,7 +13,6 @@ from armlite.compat import loading
 __all__ = ["install"]
 
 _LITERT_PACKAGES = ("ai_edge_litert", "tflite_runtime")
-_ERROR_MODULES = ("onnxruntime_pybind11_state", "_pybind_state", "onnxruntime_inference_collection")
 
 
 def install(**keywords: Any) -> None:
@@ -25,7 +24,8 @@ def install(**keywords: Any) -> None:
 
     loading.set_keywords(keywords)
     sys.modules.update({"onnxruntime": onnxruntime, "onnxruntime.capi": onnxruntime.capi})
-    sys.modules.update({f"onnxruntime.capi.{name}": onnxruntime for name in _ERROR_MODULES})
+    for name in onnxruntime._CAPI_MODULES:
+        sys.modules[f"onnxruntime.capi.{name}"] = onnxruntime
     for name in _LITERT_PACKAGES:
         package = sys.modules.get(name) or _package(name, litert.__version__)
         vars(package)["interpreter"] = litert

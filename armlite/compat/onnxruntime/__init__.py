@@ -44,14 +44,9 @@ __all__ = [
 ]
 
 # Programs take the exceptions, and a few functions, from these private modules of the real package.
+_CAPI_MODULES = ("onnxruntime_pybind11_state", "_pybind_state", "onnxruntime_inference_collection")
 capi = ModuleType("onnxruntime.capi")
-vars(capi).update(
-    dict.fromkeys(
-        ("onnxruntime_pybind11_state", "_pybind_state", "onnxruntime_inference_collection"),
-        sys.modules[__name__],
-    ),
-    __path__=[],
-)
+vars(capi).update(dict.fromkeys(_CAPI_MODULES, sys.modules[__name__]), __path__=[])
 
 
 def get_available_providers() -> list[str]:
